@@ -1,0 +1,153 @@
+// A model of the CUDA driver that needs no GPU and fails on demand.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "vmmref/fault.h"
+#include "vmmref/testbed.h"
+#include "vmmref/virtual_clock.h"
+
+namespace vmmref {
+
+struct MockConfig {
+  int devices = 1;
+  /// What can be created on each device.
+  Bytes capacity_bytes = 80 * GiB;
+  /// Reported as free on top of the capacity, but never given out. Real drivers keep 2 or 3 MiB.
+  Bytes unusable_bytes = 0;
+  /// What can be reserved, over all devices.
+  Bytes address_bytes = 120 * TiB;
+  /// Whether later reservations lie below earlier ones.
+  bool descending_addresses = false;
+  bool has_vmm = true;
+
+  bool operator==(const MockConfig&) const = default;
+};
+
+/// Something wrong that the mock saw, whether or not the real driver would have refused it.
+struct Note {
+  enum class Kind { misuse, race };
+  Kind kind = Kind::misuse;
+  std::string text;
+};
+
+struct AddressRange {
+  Address begin = 0;
+  Address end = 0;
+};
+
+struct Mapping {
+  Address address = 0;
+  Bytes bytes = 0;
+  Memory memory = Memory::none;
+};
+
+/// What the process holds on one device.
+struct Ledger {
+  /// In handles that are unreleased or still mapped, plus what cuMemAlloc was asked for.
+  Bytes held_bytes = 0;
+  Bytes address_bytes = 0;
+  std::uint64_t events = 0;
+};
+
+/// Thrown out of the call that exceeds MockDriver::limit_calls, which ends an endless retry.
+struct TooManyCalls : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// Answers as the real driver does and notes misuse separately. Queued work stays pending until
+/// something forces it. Contents are ranges of tags; what a race or an overlapping copy writes
+/// matches no tag.
+class MockDriver final : public Testbed {
+ public:
+  static constexpr Bytes kGranularityBytes = 2 * MiB;
+
+  explicit MockDriver(const MockConfig& config = {});
+  ~MockDriver() override;
+
+  int device_count() override;
+  VirtualClock& clock() override;
+  Result open(int device, DeviceInfo& info) override;
+  Result free_bytes(int device, Bytes& bytes) override;
+  Result reserve(int device, Bytes bytes, Bytes alignment, Address hint, Address& base) override;
+  Result free_addresses(int device, Address base, Bytes bytes) override;
+  Result create(int device, Bytes bytes, Memory& memory) override;
+  Result release(int device, Memory memory) override;
+  Result map(int device, Address address, Bytes bytes, Bytes offset, Memory memory) override;
+  Result unmap(int device, Address address, Bytes bytes) override;
+  Result set_access(int device, Address address, Bytes bytes) override;
+  Result allocate(int device, Bytes bytes, Address& address) override;
+  Result free(int device, Address address) override;
+  Result create_event(int device, Event& event) override;
+  Result destroy_event(int device, Event event) override;
+  Result record_event(int device, Event event, Stream stream) override;
+  Result query_event(int device, Event event) override;
+  Result synchronize_stream(int device, Stream stream) override;
+  Result synchronize_device(int device) override;
+  Result move(int device, std::span<const Copy> batch) override;
+  Result create_stream(int device, StreamKind kind, Stream& stream) override;
+  Result destroy_stream(int device, Stream stream) override;
+  Result wait_event(int device, Stream stream, Event event) override;
+  Result synchronize_event(int device, Event event) override;
+  Result copy(int device, const Copy& copy, Stream stream) override;
+  Result fill(int device, Address address, Bytes bytes, Tag tag, Stream stream) override;
+  Result compare(int device, Address address, Bytes bytes, Tag tag, Stream stream) override;
+  Result take_wrong_bytes(int device, Bytes& bytes) override;
+  Result use(int device, Address address, Bytes bytes, std::chrono::microseconds time,
+             Stream stream) override;
+
+  // Steering. None of these is a driver call.
+
+  /// Arms a fault, beside those already armed. A sticky code loses the device.
+  void inject(const Fault& fault);
+  /// Disarms all faults.
+  void heal();
+  /// While paused, calls are not counted and meet no armed fault. For a test's own calls.
+  void pause_faults(bool paused);
+  /// Allows this many more calls.
+  void limit_calls(std::uint64_t calls);
+  /// From now on another process wants this much of the device: it shrinks the capacity.
+  void occupy(int device, Bytes bytes);
+  /// The work queued so far finishes. The host learns of it only by asking.
+  void finish_work(int device, Stream stream);
+  void finish_event(Event event);
+  void add_note(Note note);
+
+  // Inspection. None of these is a driver call or waits for work.
+
+  std::vector<Note> take_notes();
+  /// The ranges that were unmapped, freed or copied to since the last time.
+  std::vector<AddressRange> take_disturbed();
+  std::uint64_t calls(Call call = Call::any) const;
+  /// Calls that failed by injection or on a lost device.
+  std::uint64_t faults_fired() const;
+  bool is_lost(int device) const;
+  Ledger ledger(int device) const;
+  /// The largest size that create() would accept now.
+  Bytes creatable_bytes(int device) const;
+  bool can_allocate(int device, Bytes bytes) const;
+  bool can_reserve(Bytes bytes) const;
+  bool is_accessible(int device, Address address, Bytes bytes) const;
+  /// How many bytes of the range will differ from the pattern once queued work has run.
+  Bytes wrong_bytes(Address address, Bytes bytes, Tag tag) const;
+  /// Other ranges that reach the same physical bytes as this one.
+  std::vector<AddressRange> aliases(Address address, Bytes bytes) const;
+  /// The mappings of the device's memory by address; `memory` is none for cuMemAlloc's.
+  void list_mappings(int device, std::vector<Mapping>& mappings) const;
+  /// The device's unreleased handles in ascending order.
+  void list_handles(int device, std::vector<Memory>& handles) const;
+  /// Whether the host knows that all work queued on the stream has finished.
+  bool is_synchronized(int device, Stream stream) const;
+  /// Whether all work queued on the stream has finished.
+  bool is_finished(int device, Stream stream) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace vmmref

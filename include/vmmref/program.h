@@ -1,0 +1,185 @@
+// A program: the one currency of generators, importers, the runner and the shrinker.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "vmmref/fault.h"
+#include "vmmref/mock_driver.h"
+
+namespace vmmref {
+
+/// A file or an argument that cannot be used. what() names the cause.
+struct InputError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// Names an allocation within a program. No two op::Alloc share one.
+using BlockId = std::uint32_t;
+/// Numbers a device's streams within a program. 0 is the legacy stream; the rest are non-blocking.
+using StreamId = std::uint32_t;
+
+inline constexpr int kMaxDevices = 16;
+inline constexpr StreamId kMaxStreams = 1024;
+inline constexpr Bytes kMaxCapacityBytes = 2 * TiB;
+
+/// An operation on a block whose allocation failed does nothing.
+namespace op {
+
+/// Allocates, then queues a write of the whole block on its stream.
+struct Alloc {
+  BlockId block = 0;
+  Bytes bytes = 0;
+  int device = 0;
+  StreamId stream = 0;
+  bool movable = false;
+  bool operator==(const Alloc&) const = default;
+};
+
+/// A request that is freed at once and does not count towards the peak of requested bytes.
+struct Probe {
+  Bytes bytes = 0;
+  int device = 0;
+  StreamId stream = 0;
+  bool operator==(const Probe&) const = default;
+};
+
+struct Free {
+  enum class When : std::uint8_t {
+    now,
+    /// Another thread frees it, `delay_ms` from now on the virtual clock.
+    later,
+    /// The OOM callback frees it.
+    on_oom,
+  };
+  BlockId block = 0;
+  When when = When::now;
+  std::uint32_t delay_ms = 0;
+  bool operator==(const Free&) const = default;
+};
+
+/// Queues work on the block: on its own stream, or on another after record_stream.
+struct Use {
+  BlockId block = 0;
+  std::optional<StreamId> stream{};
+  /// How far into the block the pointer given to record_stream lies.
+  Bytes offset = 0;
+  bool operator==(const Use&) const = default;
+};
+
+/// Pins a movable block, or takes one pin away.
+struct Pin {
+  BlockId block = 0;
+  bool pin = true;
+  bool operator==(const Pin&) const = default;
+};
+
+/// Something that happens to a stream.
+struct OnStream {
+  enum class Action : std::uint8_t {
+    /// Its work finishes, unknown to the host.
+    finish,
+    /// The host waits for it.
+    sync,
+    /// The allocator is told to forget it, and it is destroyed. Its number then names a new one.
+    retire,
+  };
+  Action action = Action::finish;
+  int device = 0;
+  StreamId stream = 0;
+  bool operator==(const OnStream&) const = default;
+};
+
+/// A call to the allocator for one device, or for each.
+struct Maintain {
+  enum class Action : std::uint8_t { trim, compact, reset_peaks };
+  Action action = Action::trim;
+  std::optional<int> device{};
+  bool operator==(const Maintain&) const = default;
+};
+
+/// Asks whether the allocations that directly follow, on one device, would all succeed.
+struct DryRun {
+  bool operator==(const DryRun&) const = default;
+};
+
+using Fail = Fault;
+
+/// Disarms all faults.
+struct Heal {
+  bool operator==(const Heal&) const = default;
+};
+
+/// From now on another process wants this much of the device.
+struct Occupy {
+  Bytes bytes = 0;
+  int device = 0;
+  bool operator==(const Occupy&) const = default;
+};
+
+/// A claim about the last call to the allocator, and about figures of that call's device.
+struct Expect {
+  enum class Outcome : std::uint8_t { ok, oom, error, lost, violation };
+  enum class Figure : std::uint8_t {
+    requested,
+    allocated,
+    reserved,
+    peak_requested,
+    peak_allocated,
+    peak_reserved,
+    total_free,
+    max_free,
+    /// Of the last block allocated, from the start of its pool.
+    offset,
+    // The rest are counts, not sizes.
+    growths,
+    remaps,
+    compactions,
+    retries,
+    waited_ms,
+  };
+  struct Claim {
+    Figure figure = Figure::requested;
+    std::uint64_t value = 0;
+    bool operator==(const Claim&) const = default;
+  };
+  Outcome outcome = Outcome::ok;
+  /// The invariant of a violation, or the cause of an OOM; empty for any cause.
+  std::string name{};
+  std::vector<Claim> claims{};
+  bool operator==(const Expect&) const = default;
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream,
+                        op::Maintain, op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect>;
+
+struct Program {
+  /// Unset: 80 GiB on the mock, and the whole card on a GPU.
+  std::optional<Bytes> capacity_bytes{};
+  /// The rest of the driver's settings. The runner fills in its capacity and device count.
+  MockConfig driver{};
+  std::string config{};
+  std::vector<Op> ops{};
+  /// By BlockId. A block without a name is printed as "b" and its id.
+  std::vector<std::string> names{};
+  /// By operation, its line in the text that it was read from. Empty for other programs.
+  std::vector<std::uint32_t> lines{};
+};
+
+/// Reads the text form (docs/programs.md). Throws InputError, which names the line.
+Program parse_program(std::string_view text);
+std::string to_text(const Program& program);
+/// One line of the text form, without its newline.
+std::string to_text(const Op& op, const Program& program);
+std::string block_name(const Program& program, BlockId block);
+/// One more than the highest device that the program names.
+int device_count(const Program& program);
+
+}  // namespace vmmref

@@ -1,0 +1,289 @@
+#include "driver/mock/address_space.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace vmmref::mock {
+namespace {
+
+constexpr Bytes kPage = MockDriver::kGranularityBytes;
+/// Reservations lie in [kLowest, kHighest), and cuMemAlloc's blocks in as much again above.
+constexpr Address kLowest = 4 * GiB;
+constexpr Address kHighest = Address{1} << 56;
+/// cuMemAlloc packs blocks up to this size into shared pages.
+constexpr Bytes kLargestShared = 1 * MiB;
+constexpr Bytes kPlainAlignment = 512;
+
+constexpr Bytes round_up(Bytes bytes, Bytes unit) { return (bytes + unit - 1) / unit * unit; }
+constexpr bool is_whole_pages(Address address, Bytes bytes) {
+  return bytes != 0 && address % kPage == 0 && bytes % kPage == 0 && address + bytes > address;
+}
+constexpr Answer invalid(const char* misuse) { return {Result::invalid_value, misuse}; }
+constexpr Answer forgiven(const char* misuse) { return {Result::success, misuse}; }
+constexpr Answer kNoRoom{Result::out_of_memory};
+constexpr Answer kNoVmm{Result::not_supported};
+
+}  // namespace
+
+AddressSpace::AddressSpace(const MockConfig& config)
+    : config_(config), devices_(static_cast<std::size_t>(config.devices)) {}
+
+void AddressSpace::Device::charge(Bytes bytes, bool add) {
+  const bool shared = bytes <= kLargestShared;
+  Bytes& account = shared ? small_bytes : large_bytes;
+  const Bytes charged = round_up(bytes, shared ? kPlainAlignment : kPage);
+  account = add ? account + charged : account - charged;
+  asked_bytes = add ? asked_bytes + bytes : asked_bytes - bytes;
+}
+
+Bytes AddressSpace::Device::used_bytes() const {
+  return handle_bytes + large_bytes + round_up(small_bytes, kPage);
+}
+
+Bytes AddressSpace::room_bytes(int device) const {
+  const Device& state = devices_.at(device);
+  const Bytes unused = config_.capacity_bytes - state.used_bytes();
+  return unused - std::min(unused, state.occupied_bytes);
+}
+
+bool AddressSpace::can_allocate(int device, Bytes bytes) const {
+  if (bytes > config_.capacity_bytes) return false;
+  Device after = devices_.at(device);
+  after.charge(bytes, true);
+  return after.used_bytes() - devices_.at(device).used_bytes() <= room_bytes(device);
+}
+
+Ledger AddressSpace::ledger(int device) const {
+  const Device& state = devices_.at(device);
+  return {state.handle_bytes + state.asked_bytes, state.address_bytes};
+}
+
+bool AddressSpace::is_unreserved(Address address, Bytes bytes) const {
+  const auto next = reservations_.lower_bound(address + bytes);
+  if (next == reservations_.begin()) return true;
+  return std::prev(next)->first + std::prev(next)->second.bytes <= address;
+}
+
+Address AddressSpace::find_addresses(Bytes bytes, Bytes alignment) const {
+  Address found = 0;
+  const auto consider = [&](Address begin, Address end) {
+    const Address lowest = round_up(begin, alignment);
+    if (lowest > end || end - lowest < bytes) return;
+    if (config_.descending_addresses) {
+      found = (end - bytes) / alignment * alignment;
+    } else if (found == 0) {
+      found = lowest;
+    }
+  };
+  Address gap_begin = kLowest;
+  for (const auto& [base, reservation] : reservations_) {
+    consider(gap_begin, base);
+    gap_begin = base + reservation.bytes;
+  }
+  consider(gap_begin, kHighest);
+  return found;
+}
+
+Answer AddressSpace::reserve(int device, Bytes bytes, Bytes alignment, Address hint,
+                             Address& base) {
+  if (!config_.has_vmm) return kNoVmm;
+  if (!is_whole_pages(0, bytes)) return invalid("the size is not a multiple of the granularity");
+  if (alignment != 0 && !std::has_single_bit(alignment)) {
+    return invalid("the alignment is not a power of two");
+  }
+  if (!can_reserve(bytes) || bytes > kHighest) return kNoRoom;
+  alignment = std::max(alignment, kPage);
+  const bool hint_is_good = hint >= kLowest && hint <= kHighest - bytes && hint % alignment == 0 &&
+                            is_unreserved(hint, bytes);
+  const Address found = hint_is_good ? hint : find_addresses(bytes, alignment);
+  if (found == 0) return kNoRoom;
+  base = found;
+  reservations_.emplace(base, Reservation{bytes, device});
+  reserved_bytes_ += bytes;
+  devices_.at(device).address_bytes += bytes;
+  return {};
+}
+
+Answer AddressSpace::free_addresses(Address base, Bytes bytes) {
+  const auto it = reservations_.find(base);
+  if (it == reservations_.end()) return invalid("no reservation starts at this address");
+  if (it->second.bytes != bytes) return invalid("the size is not that of the reservation");
+  if (coverage(base, bytes).mapped_bytes != 0) return invalid("the range still has mappings");
+  reserved_bytes_ -= bytes;
+  devices_.at(it->second.device).address_bytes -= bytes;
+  reservations_.erase(it);
+  return {};
+}
+
+std::uint64_t AddressSpace::take_physical(Bytes bytes) {
+  next_physical_ += bytes;
+  return next_physical_ - bytes;
+}
+
+Answer AddressSpace::create(int device, Bytes bytes, Memory& memory) {
+  if (!config_.has_vmm) return kNoVmm;
+  if (!is_whole_pages(0, bytes)) return invalid("the size is not a multiple of the granularity");
+  if (bytes > room_bytes(device)) return kNoRoom;
+  memory = Memory{++last_handle_};
+  handles_.emplace_hint(handles_.end(), memory, Handle{device, bytes, take_physical(bytes)});
+  devices_.at(device).handle_bytes += bytes;
+  return {};
+}
+
+void AddressSpace::return_if_unused(std::map<Memory, Handle>::iterator handle) {
+  if (!handle->second.released || handle->second.mappings != 0) return;
+  devices_.at(handle->second.device).handle_bytes -= handle->second.bytes;
+  returned_.push_back({0, handle->second.physical, handle->second.bytes});
+  handles_.erase(handle);
+}
+
+Answer AddressSpace::release(Memory memory) {
+  const auto it = handles_.find(memory);
+  if (it == handles_.end() || it->second.released) return invalid("the handle does not exist");
+  it->second.released = true;
+  return_if_unused(it);
+  return {};
+}
+
+AddressSpace::Coverage AddressSpace::coverage(Address address, Bytes bytes) const {
+  Coverage found;
+  auto it = mappings_.upper_bound(address);
+  if (it != mappings_.begin()) --it;
+  for (; it != mappings_.end() && it->first < address + bytes; ++it) {
+    const Address end = it->first + it->second.bytes;
+    if (end <= address) continue;
+    found.mapped_bytes += it->second.bytes;
+    found.cuts_a_mapping |= it->first < address || end > address + bytes;
+    found.has_plain_allocation |= it->second.memory == Memory::none;
+  }
+  return found;
+}
+
+Answer AddressSpace::map(Address address, Bytes bytes, Bytes offset, Memory memory) {
+  if (!is_whole_pages(address, bytes)) return invalid("the range is off the granularity");
+  const auto it = handles_.find(memory);
+  if (it == handles_.end() || it->second.released) return invalid("the handle does not exist");
+  Handle& handle = it->second;
+  if (offset != 0 || bytes != handle.bytes) {
+    return {Result::not_supported, "a handle maps only whole and at offset 0"};
+  }
+  if (is_unreserved(address, 1)) return invalid("the address is not reserved");
+  if (coverage(address, bytes).mapped_bytes != 0) return invalid("the range is mapped already");
+
+  mappings_.emplace(address, Mapped{bytes, memory, handle.device});
+  views_.assign(address, address + bytes, {handle.physical - address, 0});
+  if (handle.mappings++ != 0) ++alias_count_;
+  const auto reservation = std::prev(reservations_.upper_bound(address));
+  if (address + bytes > reservation->first + reservation->second.bytes) {
+    return forgiven("the range runs past the end of its reservation");
+  }
+  return {};
+}
+
+Answer AddressSpace::unmap(Address address, Bytes bytes) {
+  if (!is_whole_pages(address, bytes)) return invalid("the range is off the granularity");
+  const Coverage found = coverage(address, bytes);
+  if (found.has_plain_allocation) return invalid("the range came from cuMemAlloc");
+  if (found.cuts_a_mapping) return invalid("a mapping unmaps only whole");
+
+  auto it = mappings_.lower_bound(address);
+  for (; it != mappings_.end() && it->first < address + bytes; it = mappings_.erase(it)) {
+    const auto handle = handles_.find(it->second.memory);
+    if (--handle->second.mappings != 0) --alias_count_;
+    return_if_unused(handle);
+  }
+  views_.erase(address, address + bytes);
+  return found.mapped_bytes == bytes ? Answer{} : forgiven("part of the range is not mapped");
+}
+
+Answer AddressSpace::set_access(int device, Address address, Bytes bytes) {
+  if (!is_whole_pages(address, bytes)) return invalid("the range is off the granularity");
+  const Coverage found = coverage(address, bytes);
+  if (found.has_plain_allocation) return invalid("the range came from cuMemAlloc");
+  if (found.cuts_a_mapping) return invalid("access is set only on whole mappings");
+  if (found.mapped_bytes == 0) return invalid("the range is not mapped");
+
+  const auto grant = [&](View& view) { view.access |= std::uint64_t{1} << device; };
+  if (found.mapped_bytes == bytes) {
+    views_.update(address, address + bytes, grant);
+    return {};
+  }
+  auto it = mappings_.lower_bound(address);
+  for (; it != mappings_.end() && it->first < address + bytes; ++it) {
+    views_.update(it->first, it->first + it->second.bytes, grant);
+  }
+  return forgiven("part of the range is not mapped");
+}
+
+Answer AddressSpace::allocate(int device, Bytes bytes, Address& address) {
+  if (bytes == 0) return {Result::invalid_value};
+  if (!can_allocate(device, bytes)) return kNoRoom;
+  const Bytes unit = bytes <= kLargestShared ? kPlainAlignment : kPage;
+  const Bytes begin = round_up(plain_addresses_used_, unit);
+  plain_addresses_used_ = begin + round_up(bytes, unit);
+  address = config_.descending_addresses ? 2 * kHighest - plain_addresses_used_ : kHighest + begin;
+  mappings_.emplace(address, Mapped{bytes, Memory::none, device});
+  views_.assign(address, address + bytes,
+                {take_physical(bytes) - address, std::uint64_t{1} << device});
+  devices_.at(device).charge(bytes, true);
+  return {};
+}
+
+Bytes AddressSpace::allocation_at(Address address, int& device) const {
+  const auto it = mappings_.find(address);
+  if (it == mappings_.end() || it->second.memory != Memory::none) return 0;
+  device = it->second.device;
+  return it->second.bytes;
+}
+
+Answer AddressSpace::free(Address address) {
+  if (address == 0) return {};
+  int device = 0;
+  const Bytes bytes = allocation_at(address, device);
+  if (bytes == 0) return invalid("the address did not come from cuMemAlloc");
+  for_each_extent(address, bytes, [&](const Extent& extent) { returned_.push_back(extent); });
+  mappings_.erase(address);
+  views_.erase(address, address + bytes);
+  devices_.at(device).charge(bytes, false);
+  return {};
+}
+
+bool AddressSpace::is_accessible(int device, Address address, Bytes bytes) const {
+  Bytes accessible = 0;
+  views_.for_each(address, address + bytes, [&](Address begin, Address end, const View& view) {
+    if (((view.access >> device) & 1) != 0) accessible += end - begin;
+  });
+  return accessible == bytes;
+}
+
+std::vector<AddressRange> AddressSpace::aliases(Address address, Bytes bytes) const {
+  std::vector<AddressRange> found;
+  if (alias_count_ == 0) return found;
+  for_each_extent(address, bytes, [&](const Extent& own) {
+    for_each_extent(0, kHighest, [&](const Extent& other) {
+      const std::uint64_t begin = std::max(own.physical, other.physical);
+      const std::uint64_t end = std::min(own.physical + own.bytes, other.physical + other.bytes);
+      const Address shift = other.address - other.physical;
+      if (begin < end && shift != own.address - own.physical) {
+        found.push_back({begin + shift, end + shift});
+      }
+    });
+  });
+  return found;
+}
+
+void AddressSpace::list_mappings(int device, std::vector<Mapping>& mappings) const {
+  mappings.clear();
+  for (const auto& [address, mapped] : mappings_) {
+    if (mapped.device == device) mappings.push_back({address, mapped.bytes, mapped.memory});
+  }
+}
+
+void AddressSpace::list_handles(int device, std::vector<Memory>& handles) const {
+  handles.clear();
+  for (const auto& [memory, handle] : handles_) {
+    if (handle.device == device && !handle.released) handles.push_back(memory);
+  }
+}
+
+}  // namespace vmmref::mock

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "driver/mock/range_map.h"
+#include "vmmref/mock_driver.h"
+
+namespace vmmref::mock {
+
+/// Part of an address range, and where it lies in one imaginary physical space shared by all
+/// devices. Physical positions are never reused.
+struct Extent {
+  Address address = 0;
+  std::uint64_t physical = 0;
+  Bytes bytes = 0;
+};
+
+/// The driver's answer to a call, and what was wrong with the call, if anything.
+struct Answer {
+  Result result = Result::success;
+  const char* misuse = nullptr;
+};
+
+/// Reservations, physical handles, mappings and access rights: the rules of the memory calls.
+class AddressSpace {
+ public:
+  explicit AddressSpace(const MockConfig& config);
+
+  Answer reserve(int device, Bytes bytes, Bytes alignment, Address hint, Address& base);
+  Answer free_addresses(Address base, Bytes bytes);
+  Answer create(int device, Bytes bytes, Memory& memory);
+  Answer release(Memory memory);
+  Answer map(Address address, Bytes bytes, Bytes offset, Memory memory);
+  Answer unmap(Address address, Bytes bytes);
+  Answer set_access(int device, Address address, Bytes bytes);
+  Answer allocate(int device, Bytes bytes, Address& address);
+  Answer free(Address address);
+
+  void occupy(int device, Bytes bytes) { devices_.at(device).occupied_bytes = bytes; }
+  /// What is left of the capacity.
+  Bytes room_bytes(int device) const;
+  bool can_allocate(int device, Bytes bytes) const;
+  bool can_reserve(Bytes bytes) const { return bytes <= config_.address_bytes - reserved_bytes_; }
+  Ledger ledger(int device) const;
+  bool is_accessible(int device, Address address, Bytes bytes) const;
+  /// The size of the cuMemAlloc block that starts here, and its device; 0 if there is none.
+  Bytes allocation_at(Address address, int& device) const;
+  std::vector<AddressRange> aliases(Address address, Bytes bytes) const;
+  void list_mappings(int device, std::vector<Mapping>& mappings) const;
+  void list_handles(int device, std::vector<Memory>& handles) const;
+
+  /// Calls `visit(extent)` for each mapped part of the range.
+  template <class Visit>
+  void for_each_extent(Address address, Bytes bytes, Visit&& visit) const {
+    views_.for_each(address, address + bytes, [&](Address begin, Address end, const View& view) {
+      visit(Extent{begin, begin + view.to_physical, end - begin});
+    });
+  }
+
+  /// Physical ranges that have gone back to the device. The caller clears the list.
+  std::vector<Extent>& returned() { return returned_; }
+
+ private:
+  struct Device {
+    Bytes occupied_bytes = 0;
+    Bytes handle_bytes = 0;
+    Bytes address_bytes = 0;
+    /// cuMemAlloc: as asked for, and as charged for large blocks and for those that share pages.
+    Bytes asked_bytes = 0;
+    Bytes large_bytes = 0;
+    Bytes small_bytes = 0;
+
+    void charge(Bytes bytes, bool add);
+    Bytes used_bytes() const;
+  };
+  struct Reservation {
+    Bytes bytes;
+    int device;
+  };
+  struct Handle {
+    int device;
+    Bytes bytes;
+    std::uint64_t physical;
+    int mappings = 0;
+    bool released = false;
+  };
+  struct Mapped {
+    Bytes bytes;
+    Memory memory;
+    int device;
+  };
+  struct View {
+    /// Added to an address, modulo 2^64, it gives the physical position.
+    std::uint64_t to_physical = 0;
+    /// One bit for each device that has access.
+    std::uint64_t access = 0;
+
+    bool operator==(const View&) const = default;
+  };
+  /// How a range lies over the mappings.
+  struct Coverage {
+    Bytes mapped_bytes = 0;
+    bool cuts_a_mapping = false;
+    bool has_plain_allocation = false;
+  };
+
+  Coverage coverage(Address address, Bytes bytes) const;
+  bool is_unreserved(Address address, Bytes bytes) const;
+  Address find_addresses(Bytes bytes, Bytes alignment) const;
+  std::uint64_t take_physical(Bytes bytes);
+  void return_if_unused(std::map<Memory, Handle>::iterator handle);
+
+  MockConfig config_;
+  std::vector<Device> devices_;
+  std::map<Address, Reservation> reservations_;
+  Bytes reserved_bytes_ = 0;
+  std::map<Memory, Handle> handles_;
+  std::map<Address, Mapped> mappings_;
+  /// The mappings again, with physically adjacent ones joined, so that a large range is few pieces.
+  RangeMap<View> views_;
+  /// Mappings beyond the first of each handle.
+  std::uint64_t alias_count_ = 0;
+  std::uint64_t last_handle_ = 0;
+  std::uint64_t next_physical_ = 0;
+  Bytes plain_addresses_used_ = 0;
+  std::vector<Extent> returned_;
+};
+
+}  // namespace vmmref::mock

@@ -1,0 +1,112 @@
+#include "driver/mock/contents.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace vmmref::mock {
+
+void Contents::Cell::add(const Access& access) {
+  for (Access& earlier : accesses) {
+    if (earlier.work.lane == access.work.lane && earlier.via == access.via &&
+        earlier.writes == access.writes) {
+      earlier = access;
+      return;
+    }
+  }
+  accesses.push_back(access);
+}
+
+bool Contents::write(Address address, Bytes bytes, const std::optional<Pattern>& pattern,
+                     const Job& job) {
+  bool ordered = true;
+  space_.for_each_extent(address, bytes, [&](const Extent& extent) {
+    const std::uint64_t via = extent.address - extent.physical;
+    cells_.update(extent.physical, extent.physical + extent.bytes, [&](Cell& cell) {
+      // Work that comes before this write need not be remembered: the write stands for it.
+      auto& accesses = cell.accesses;
+      accesses.erase(std::remove_if(accesses.begin(), accesses.end(),
+                                    [&](const Access& a) { return job.before.covers(a.work); }),
+                     accesses.end());
+      ordered &= accesses.empty();
+      cell.pattern.reset();
+      if (pattern && accesses.empty()) cell.pattern = Pattern{pattern->tag, pattern->origin - via};
+      accesses.push_back({job.work, via, true});
+    });
+  });
+  return ordered;
+}
+
+bool Contents::fill(Address address, Bytes bytes, Tag tag, const Job& job) {
+  return write(address, bytes, Pattern{tag, address}, job);
+}
+
+bool Contents::copy(const Copy& copy, bool as_memmove, const Job& job) {
+  struct Piece {
+    Address to;
+    Bytes bytes;
+    Pattern pattern;
+  };
+  std::vector<Piece> pieces;
+  bool ordered = true;
+  space_.for_each_extent(copy.from, copy.bytes, [&](const Extent& extent) {
+    const std::uint64_t via = extent.address - extent.physical;
+    const std::uint64_t to_target = via - copy.from + copy.to;
+    const std::uint64_t extent_end = extent.physical + extent.bytes;
+    cells_.for_each(extent.physical, extent_end, [&](auto begin, auto end, const Cell& cell) {
+      const bool races = std::any_of(cell.accesses.begin(), cell.accesses.end(), [&](auto& a) {
+        return (a.writes || as_memmove) && !job.before.covers(a.work);
+      });
+      ordered &= !races;
+      if (races || !cell.pattern) return;
+      pieces.push_back(
+          {begin + to_target, end - begin, {cell.pattern->tag, cell.pattern->origin + to_target}});
+    });
+    cells_.update(extent.physical, extent_end, [&](Cell& c) { c.add({job.work, via, false}); });
+  });
+
+  ordered &= write(copy.to, copy.bytes, std::nullopt, job);
+  const bool overlaps = std::max(copy.from, copy.to) - std::min(copy.from, copy.to) < copy.bytes;
+  if (overlaps && !as_memmove) return ordered;
+  for (const Piece& piece : pieces) write(piece.to, piece.bytes, piece.pattern, job);
+  return ordered;
+}
+
+void Contents::use(Address address, Bytes bytes, Work work) {
+  space_.for_each_extent(address, bytes, [&](const Extent& extent) {
+    cells_.update(extent.physical, extent.physical + extent.bytes, [&](Cell& cell) {
+      cell.add({work, extent.address - extent.physical, true});
+    });
+  });
+}
+
+bool Contents::is_quiet(Address address, Bytes bytes, const VectorClock& moment) const {
+  bool quiet = true;
+  space_.for_each_extent(address, bytes, [&](const Extent& extent) {
+    const std::uint64_t via = extent.address - extent.physical;
+    cells_.for_each(extent.physical, extent.physical + extent.bytes,
+                    [&](auto /*begin*/, auto /*end*/, const Cell& cell) {
+                      for (const Access& access : cell.accesses) {
+                        quiet &= access.via != via || moment.covers(access.work);
+                      }
+                    });
+  });
+  return quiet;
+}
+
+Bytes Contents::wrong_bytes(Address address, Bytes bytes, Tag tag) const {
+  Bytes right = 0;
+  space_.for_each_extent(address, bytes, [&](const Extent& extent) {
+    const Pattern expected{tag, address - extent.address + extent.physical};
+    cells_.for_each(extent.physical, extent.physical + extent.bytes,
+                    [&](auto begin, auto end, const Cell& cell) {
+                      if (cell.pattern == expected) right += end - begin;
+                    });
+  });
+  return bytes - right;
+}
+
+void Contents::forget(const Extent& extent) {
+  cells_.erase(extent.physical, extent.physical + extent.bytes);
+}
+
+}  // namespace vmmref::mock

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "vmmref/fault.h"
+
+namespace vmmref::mock {
+
+/// Counts driver calls and decides which of them fail by injection.
+class Faults {
+ public:
+  void inject(const Fault& fault) { armed_.push_back(fault); }
+  void heal() { armed_.clear(); }
+  void pause(bool paused) { paused_ = paused; }
+  void limit_calls(std::uint64_t calls) { calls_left_ = calls; }
+  std::uint64_t calls(Call call) const { return calls_.at(static_cast<std::size_t>(call)); }
+
+  /// Counts the call and gives the code that it must fail with, or success. Throws TooManyCalls.
+  Result on_call(Call call);
+
+ private:
+  /// `nth` counts down, and stays at 1 in a persistent fault.
+  std::vector<Fault> armed_;
+  std::array<std::uint64_t, kCallCount> calls_{};
+  std::uint64_t calls_left_ = std::numeric_limits<std::uint64_t>::max();
+  bool paused_ = false;
+};
+
+}  // namespace vmmref::mock

@@ -1,0 +1,190 @@
+// The mock's construction, steering and inspection.
+#include "vmmref/mock_driver.h"
+
+#include <sstream>
+#include <utility>
+
+#include "driver/mock/state.h"
+
+namespace vmmref {
+namespace {
+
+const MockConfig& validated(const MockConfig& config) {
+  if (config.devices < 1 || config.devices > 64) {
+    throw std::invalid_argument("the mock has 1 to 64 devices");
+  }
+  if (config.capacity_bytes > 1024 * TiB || config.unusable_bytes > 1024 * TiB) {
+    throw std::invalid_argument("a mock device has at most 1024 TiB");
+  }
+  return config;
+}
+
+}  // namespace
+
+MockDriver::State::State(const MockConfig& settings)
+    : config(validated(settings)),
+      space(config),
+      timeline(config.devices),
+      contents(space),
+      devices(static_cast<std::size_t>(config.devices)) {}
+
+Result MockDriver::State::admit(Call which, int device) {
+  const Result injected = faults.on_call(which);
+  if (device < 0 || device >= config.devices) return Result::invalid_device;
+  Result& lost = devices[static_cast<std::size_t>(device)].lost;
+  if (lost == Result::success && is_sticky(injected)) lost = injected;
+  const Result result = lost == Result::success ? injected : lost;
+  if (result != Result::success) ++faults_fired;
+  return result;
+}
+
+Result MockDriver::State::conclude(std::string_view name, const mock::Answer& answer) {
+  if (answer.misuse != nullptr) {
+    notes.push_back({Note::Kind::misuse, std::string(name) + ": " + answer.misuse +
+                                             " (the driver answers " + name_of(answer.result) +
+                                             ")"});
+  }
+  for (const mock::Extent& extent : space.returned()) contents.forget(extent);
+  space.returned().clear();
+  return answer.result;
+}
+
+void MockDriver::State::note_race(std::string_view what, Address address, Bytes bytes) {
+  std::ostringstream text;
+  text << what << " of " << bytes << " bytes at 0x" << std::hex << address
+       << " is not ordered after earlier work on that memory";
+  notes.push_back({Note::Kind::race, text.str()});
+}
+
+MockDriver::MockDriver(const MockConfig& config) : state_(std::make_unique<State>(config)) {}
+MockDriver::~MockDriver() = default;
+
+int MockDriver::device_count() { return state_->config.devices; }
+VirtualClock& MockDriver::clock() { return state_->clock; }
+
+void MockDriver::inject(const Fault& fault) {
+  if (fault.nth == 0) throw std::invalid_argument("faults count calls from 1");
+  const std::lock_guard lock(state_->mutex);
+  state_->faults.inject(fault);
+}
+
+void MockDriver::heal() {
+  const std::lock_guard lock(state_->mutex);
+  state_->faults.heal();
+}
+
+void MockDriver::pause_faults(bool paused) {
+  const std::lock_guard lock(state_->mutex);
+  state_->faults.pause(paused);
+}
+
+void MockDriver::limit_calls(std::uint64_t calls) {
+  const std::lock_guard lock(state_->mutex);
+  state_->faults.limit_calls(calls);
+}
+
+void MockDriver::occupy(int device, Bytes bytes) {
+  const std::lock_guard lock(state_->mutex);
+  state_->space.occupy(device, bytes);
+}
+
+void MockDriver::finish_work(int device, Stream stream) {
+  const std::lock_guard lock(state_->mutex);
+  if (auto* lane = state_->timeline.find(device, stream)) state_->timeline.finish(lane->clock);
+}
+
+void MockDriver::finish_event(Event event) {
+  const std::lock_guard lock(state_->mutex);
+  if (auto* mark = state_->timeline.find(event)) state_->timeline.finish(mark->clock);
+}
+
+void MockDriver::add_note(Note note) {
+  const std::lock_guard lock(state_->mutex);
+  state_->notes.push_back(std::move(note));
+}
+
+std::vector<Note> MockDriver::take_notes() {
+  const std::lock_guard lock(state_->mutex);
+  return std::exchange(state_->notes, {});
+}
+
+std::vector<AddressRange> MockDriver::take_disturbed() {
+  const std::lock_guard lock(state_->mutex);
+  return std::exchange(state_->disturbed, {});
+}
+
+std::uint64_t MockDriver::calls(Call call) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->faults.calls(call);
+}
+
+std::uint64_t MockDriver::faults_fired() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->faults_fired;
+}
+
+bool MockDriver::is_lost(int device) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->devices.at(device).lost != Result::success;
+}
+
+Ledger MockDriver::ledger(int device) const {
+  const std::lock_guard lock(state_->mutex);
+  Ledger ledger = state_->space.ledger(device);
+  ledger.events = state_->devices.at(device).events;
+  return ledger;
+}
+
+Bytes MockDriver::creatable_bytes(int device) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.room_bytes(device) / kGranularityBytes * kGranularityBytes;
+}
+
+bool MockDriver::can_allocate(int device, Bytes bytes) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.can_allocate(device, bytes);
+}
+
+bool MockDriver::can_reserve(Bytes bytes) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.can_reserve(bytes);
+}
+
+bool MockDriver::is_accessible(int device, Address address, Bytes bytes) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.is_accessible(device, address, bytes);
+}
+
+Bytes MockDriver::wrong_bytes(Address address, Bytes bytes, Tag tag) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->contents.wrong_bytes(address, bytes, tag);
+}
+
+std::vector<AddressRange> MockDriver::aliases(Address address, Bytes bytes) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.aliases(address, bytes);
+}
+
+void MockDriver::list_mappings(int device, std::vector<Mapping>& mappings) const {
+  const std::lock_guard lock(state_->mutex);
+  state_->space.list_mappings(device, mappings);
+}
+
+void MockDriver::list_handles(int device, std::vector<Memory>& handles) const {
+  const std::lock_guard lock(state_->mutex);
+  state_->space.list_handles(device, handles);
+}
+
+bool MockDriver::is_synchronized(int device, Stream stream) const {
+  const std::lock_guard lock(state_->mutex);
+  const auto* lane = state_->timeline.find(device, stream);
+  return lane == nullptr || state_->timeline.host().covers(lane->clock);
+}
+
+bool MockDriver::is_finished(int device, Stream stream) const {
+  const std::lock_guard lock(state_->mutex);
+  const auto* lane = state_->timeline.find(device, stream);
+  return lane == nullptr || state_->timeline.finished().covers(lane->clock);
+}
+
+}  // namespace vmmref

@@ -1,0 +1,205 @@
+// The mock's calls on streams, events and queued work.
+#include <algorithm>
+#include <utility>
+
+#include "driver/mock/state.h"
+
+namespace vmmref {
+namespace {
+
+using mock::Answer;
+using mock::Job;
+using mock::Timeline;
+
+constexpr Answer kNoStream{Result::invalid_handle, "the stream does not exist"};
+constexpr Answer kNoEvent{Result::invalid_handle, "the event does not exist"};
+constexpr Answer kNoAccess{Result::invalid_value, "the range is not mapped and accessible"};
+
+Job start(Timeline& timeline, Timeline::Lane& lane) {
+  timeline.submit(lane);
+  return {lane.clock.advance(lane.index), lane.clock};
+}
+
+bool can_copy(const mock::AddressSpace& space, int device, const Copy& copy) {
+  return space.is_accessible(device, copy.from, copy.bytes) &&
+         space.is_accessible(device, copy.to, copy.bytes);
+}
+
+}  // namespace
+
+Result MockDriver::create_stream(int device, StreamKind kind, Stream& stream) {
+  return state_->call(Call::create_stream, device, [&] {
+    stream = state_->timeline.create_stream(device, kind);
+    return Answer{};
+  });
+}
+
+Result MockDriver::destroy_stream(int device, Stream stream) {
+  return state_->call(Call::destroy_stream, device, [&] {
+    Timeline::Lane* lane = state_->timeline.find(device, stream);
+    if (lane == nullptr || stream == Stream::legacy) return kNoStream;
+    lane->destroyed = true;
+    return Answer{};
+  });
+}
+
+Result MockDriver::create_event(int device, Event& event) {
+  return state_->call(Call::create_event, device, [&] {
+    event = state_->timeline.create_event(device);
+    ++state_->devices.at(device).events;
+    return Answer{};
+  });
+}
+
+Result MockDriver::destroy_event(int device, Event event) {
+  return state_->call(Call::destroy_event, device, [&] {
+    const Timeline::Mark* mark = state_->timeline.find(event);
+    if (mark == nullptr) return kNoEvent;
+    --state_->devices.at(mark->device).events;
+    state_->timeline.destroy(event);
+    return Answer{};
+  });
+}
+
+Result MockDriver::record_event(int device, Event event, Stream stream) {
+  return state_->call(Call::record_event, device, [&] {
+    Timeline::Mark* mark = state_->timeline.find(event);
+    Timeline::Lane* lane = state_->timeline.find(device, stream);
+    if (mark == nullptr) return kNoEvent;
+    if (lane == nullptr) return kNoStream;
+    if (mark->device != lane->device) {
+      return Answer{Result::invalid_handle, "the event and the stream are of different devices"};
+    }
+    mark->clock = state_->timeline.submit(*lane);
+    return Answer{};
+  });
+}
+
+Result MockDriver::query_event(int device, Event event) {
+  return state_->call(Call::query_event, device, [&] {
+    const Timeline::Mark* mark = state_->timeline.find(event);
+    if (mark == nullptr) return kNoEvent;
+    if (!state_->timeline.finished().covers(mark->clock)) return Answer{Result::not_ready};
+    state_->timeline.wait_for(mark->clock);
+    return Answer{};
+  });
+}
+
+Result MockDriver::synchronize_event(int device, Event event) {
+  return state_->call(Call::synchronize_event, device, [&] {
+    const Timeline::Mark* mark = state_->timeline.find(event);
+    if (mark == nullptr) return kNoEvent;
+    state_->timeline.wait_for(mark->clock);
+    return Answer{};
+  });
+}
+
+Result MockDriver::wait_event(int device, Stream stream, Event event) {
+  return state_->call(Call::wait_event, device, [&] {
+    const Timeline::Mark* mark = state_->timeline.find(event);
+    Timeline::Lane* lane = state_->timeline.find(device, stream);
+    if (mark == nullptr) return kNoEvent;
+    if (lane == nullptr) return kNoStream;
+    lane->clock.join(mark->clock);
+    return Answer{};
+  });
+}
+
+Result MockDriver::synchronize_stream(int device, Stream stream) {
+  return state_->call(Call::synchronize_stream, device, [&] {
+    Timeline::Lane* lane = state_->timeline.find(device, stream);
+    if (lane == nullptr) return kNoStream;
+    state_->timeline.wait_for(stream == Stream::legacy ? state_->timeline.submit(*lane)
+                                                       : lane->clock);
+    return Answer{};
+  });
+}
+
+Result MockDriver::synchronize_device(int device) {
+  return state_->call(Call::synchronize_device, device, [&] {
+    state_->timeline.wait_for(state_->timeline.all_work(device));
+    return Answer{};
+  });
+}
+
+Result MockDriver::copy(int device, const Copy& copy, Stream stream) {
+  return state_->call(Call::copy, device, [&] {
+    Timeline::Lane* lane = state_->timeline.find(device, stream);
+    if (lane == nullptr) return kNoStream;
+    if (!can_copy(state_->space, lane->device, copy)) return kNoAccess;
+    if (!state_->contents.copy(copy, false, start(state_->timeline, *lane))) {
+      state_->note_race("a copy", copy.from, copy.bytes);
+    }
+    state_->disturbed.push_back({copy.to, copy.to + copy.bytes});
+    if (std::max(copy.from, copy.to) - std::min(copy.from, copy.to) < copy.bytes) {
+      return Answer{Result::success, "the source and the destination overlap"};
+    }
+    return Answer{};
+  });
+}
+
+Result MockDriver::move(int device, std::span<const Copy> batch) {
+  return state_->call(Call::copy, device, [&] {
+    for (const Copy& copy : batch) {
+      if (!can_copy(state_->space, device, copy)) return kNoAccess;
+    }
+    Timeline::Lane& lane = state_->timeline.mover(device);
+    for (const Copy& copy : batch) {
+      if (!state_->contents.copy(copy, true, start(state_->timeline, lane))) {
+        state_->note_race("a move", copy.from, copy.bytes);
+      }
+      state_->disturbed.push_back({copy.to, copy.to + copy.bytes});
+    }
+    state_->timeline.wait_for(lane.clock);
+    return Answer{};
+  });
+}
+
+// Kernels are the application's, so they are not counted and meet no injected fault.
+template <class Body>
+Result MockDriver::State::launch(int device, Address address, Bytes bytes, Stream stream,
+                                 Body&& body) {
+  const std::lock_guard lock(mutex);
+  if (device < 0 || device >= config.devices) return Result::invalid_device;
+  Result& lost = devices.at(device).lost;
+  if (lost != Result::success) return lost;
+  Timeline::Lane* lane = timeline.find(device, stream);
+  if (lane == nullptr) return conclude("a kernel", kNoStream);
+  if (!space.is_accessible(lane->device, address, bytes)) {
+    // The launch succeeds. The kernel dies, and every later call says so.
+    lost = Result::illegal_address;
+    return conclude("a kernel", {Result::success, kNoAccess.misuse});
+  }
+  body(start(timeline, *lane));
+  return Result::success;
+}
+
+Result MockDriver::fill(int device, Address address, Bytes bytes, Tag tag, Stream stream) {
+  return state_->launch(device, address, bytes, stream, [&](const Job& job) {
+    if (!state_->contents.fill(address, bytes, tag, job)) {
+      state_->note_race("a write", address, bytes);
+    }
+  });
+}
+
+Result MockDriver::compare(int device, Address address, Bytes bytes, Tag tag, Stream stream) {
+  return state_->launch(device, address, bytes, stream, [&](const Job& job) {
+    state_->devices.at(device).wrong_bytes += state_->contents.wrong_bytes(address, bytes, tag);
+    state_->contents.use(address, bytes, job.work);
+  });
+}
+
+Result MockDriver::use(int device, Address address, Bytes bytes, std::chrono::microseconds /*time*/,
+                       Stream stream) {
+  return state_->launch(device, address, bytes, stream,
+                        [&](const Job& job) { state_->contents.use(address, bytes, job.work); });
+}
+
+Result MockDriver::take_wrong_bytes(int device, Bytes& bytes) {
+  if (const Result result = synchronize_device(device); result != Result::success) return result;
+  const std::lock_guard lock(state_->mutex);
+  bytes = std::exchange(state_->devices.at(device).wrong_bytes, 0);
+  return Result::success;
+}
+
+}  // namespace vmmref

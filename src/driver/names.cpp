@@ -1,0 +1,82 @@
+// CUDA's names for results and calls.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "vmmref/driver.h"
+#include "vmmref/fault.h"
+
+namespace vmmref {
+namespace {
+
+constexpr std::array<std::pair<Result, std::string_view>, 13> kResultNames{{
+    {Result::success, "CUDA_SUCCESS"},
+    {Result::invalid_value, "CUDA_ERROR_INVALID_VALUE"},
+    {Result::out_of_memory, "CUDA_ERROR_OUT_OF_MEMORY"},
+    {Result::invalid_device, "CUDA_ERROR_INVALID_DEVICE"},
+    {Result::invalid_context, "CUDA_ERROR_INVALID_CONTEXT"},
+    {Result::ecc_uncorrectable, "CUDA_ERROR_ECC_UNCORRECTABLE"},
+    {Result::invalid_handle, "CUDA_ERROR_INVALID_HANDLE"},
+    {Result::not_ready, "CUDA_ERROR_NOT_READY"},
+    {Result::illegal_address, "CUDA_ERROR_ILLEGAL_ADDRESS"},
+    {Result::launch_failed, "CUDA_ERROR_LAUNCH_FAILED"},
+    {Result::not_permitted, "CUDA_ERROR_NOT_PERMITTED"},
+    {Result::not_supported, "CUDA_ERROR_NOT_SUPPORTED"},
+    {Result::unknown, "CUDA_ERROR_UNKNOWN"},
+}};
+
+constexpr std::array<std::string_view, kCallCount> kCallNames{"any",
+                                                              "cuDevicePrimaryCtxRetain",
+                                                              "cuMemGetInfo",
+                                                              "cuMemAddressReserve",
+                                                              "cuMemAddressFree",
+                                                              "cuMemCreate",
+                                                              "cuMemRelease",
+                                                              "cuMemMap",
+                                                              "cuMemUnmap",
+                                                              "cuMemSetAccess",
+                                                              "cuMemAlloc",
+                                                              "cuMemFree",
+                                                              "cuEventCreate",
+                                                              "cuEventDestroy",
+                                                              "cuEventRecord",
+                                                              "cuEventQuery",
+                                                              "cuStreamSynchronize",
+                                                              "cuCtxSynchronize",
+                                                              "cuMemcpyDtoDAsync",
+                                                              "cuStreamCreate",
+                                                              "cuStreamDestroy",
+                                                              "cuStreamWaitEvent",
+                                                              "cuEventSynchronize"};
+
+}  // namespace
+
+std::string name_of(Result result) {
+  for (const auto& [code, name] : kResultNames) {
+    if (code == result) return std::string(name);
+  }
+  return "CUDA error " + std::to_string(static_cast<int>(result));
+}
+
+std::optional<Result> result_named(std::string_view name) {
+  for (const auto& [code, known] : kResultNames) {
+    if (known == name) return code;
+  }
+  return std::nullopt;
+}
+
+bool is_sticky(Result result) {
+  // Uncorrectable ECC and NVLink errors, a contained error, and each way in which a kernel can die.
+  constexpr std::array kSticky{214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721};
+  return std::find(kSticky.begin(), kSticky.end(), static_cast<int>(result)) != kSticky.end();
+}
+
+std::string_view name_of(Call call) { return kCallNames.at(static_cast<std::size_t>(call)); }
+
+std::optional<Call> call_named(std::string_view name) {
+  const auto* found = std::find(kCallNames.begin(), kCallNames.end(), name);
+  if (found == kCallNames.end()) return std::nullopt;
+  return static_cast<Call>(found - kCallNames.begin());
+}
+
+}  // namespace vmmref
