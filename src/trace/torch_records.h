@@ -1,0 +1,66 @@
+// A PyTorch snapshot as typed records, with the differences between versions removed. Nothing is
+// inferred yet, and the records need not agree with each other.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/document.h"
+#include "vmmref/driver.h"
+
+namespace vmmref::torch_records {
+
+enum class Action : std::uint8_t {
+  alloc,
+  free_requested,
+  free_completed,
+  /// segment_alloc or segment_map.
+  grow,
+  /// segment_free or segment_unmap.
+  release,
+  oom,
+};
+
+struct Entry {
+  Action action = Action::alloc;
+  /// 0 for an OOM.
+  Address address = 0;
+  Bytes bytes = 0;
+  std::uint64_t stream = 0;
+  /// Only for an OOM.
+  std::optional<Bytes> device_free_bytes{};
+};
+
+struct LiveBlock {
+  /// As requested if the snapshot says, else as rounded.
+  Bytes bytes = 0;
+  std::uint64_t stream = 0;
+};
+using LiveBlocks = std::map<Address, LiveBlock>;
+
+struct Device {
+  /// Oldest first, without `snapshot` markers and unknown actions.
+  std::vector<Entry> history{};
+  /// With them.
+  std::size_t event_count = 0;
+  std::size_t unknown_count = 0;
+  std::string first_unknown_action{};
+  bool has_oom = false;
+  /// When the snapshot was taken.
+  LiveBlocks live{};
+};
+
+struct Snapshot {
+  /// Those with a segment or an event.
+  std::map<int, Device> devices{};
+  /// garbage_collection_threshold was set: the allocator released segments of its own accord.
+  bool collects_garbage = false;
+};
+
+/// Throws InputError, which names the record at fault. No address plus its size overflows.
+Snapshot read(const Document& document);
+
+}  // namespace vmmref::torch_records

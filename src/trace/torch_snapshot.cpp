@@ -1,0 +1,167 @@
+#include "trace/torch_snapshot.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "trace/torch_records.h"
+#include "trace/torch_rewind.h"
+#include "trace/torch_trims.h"
+#include "vmmref/text.h"
+
+namespace vmmref {
+namespace {
+
+using torch_records::Action;
+using torch_records::Device;
+using torch_records::Entry;
+using torch_records::Rewound;
+using torch_records::Snapshot;
+using Kind = Trace::Event::Kind;
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string device_list(const Snapshot& snapshot) {
+  constexpr std::size_t kLongest = 200;
+  std::string list;
+  for (const auto& [index, device] : snapshot.devices) {
+    if (list.size() > kLongest) return list + ", ...";
+    list += fmt::format("{}{}", list.empty() ? "" : ", ", index);
+  }
+  return list.empty() ? "none" : list;
+}
+
+int busiest_device(const Snapshot& snapshot) {
+  const auto rank = [](const Device& device) {
+    return std::tuple(device.has_oom, device.history.size(), device.live.size());
+  };
+  const auto is_quieter = [&](const auto& a, const auto& b) {
+    return rank(a.second) < rank(b.second);
+  };
+  return std::max_element(snapshot.devices.begin(), snapshot.devices.end(), is_quieter)->first;
+}
+
+/// Turns addresses into blocks, going forward from the rewound state.
+class Importer {
+ public:
+  Importer(const Device& device, Trace& trace)
+      : device_(device), start_(torch_records::rewind(device)), trace_(trace) {}
+
+  void run(bool collects_garbage) {
+    for (const auto& [address, block] : start_.live) add_block(address, block.bytes, block.stream);
+    trace_.initial_blocks = trace_.blocks.size();
+    trace_.initial_bytes = live_bytes_;
+    trace_.source_events = device_.event_count;
+
+    const std::vector<bool> trims = find_trims(device_, collects_garbage);
+    for (std::size_t i = 0; i < device_.history.size(); ++i) {
+      if (trims[i]) trace_.events.push_back({.kind = Kind::trim});
+      follow(device_.history[i]);
+    }
+    warn_about_extent();
+    warn_about_repairs();
+  }
+
+ private:
+  void follow(const Entry& entry) {
+    const Action frees = start_.lacks_completions ? Action::free_requested : Action::free_completed;
+    if (entry.action == Action::alloc) {
+      if (free_block(entry.address)) ++missing_frees_;
+      trace_.events.push_back({Kind::alloc, add_block(entry.address, entry.bytes, entry.stream)});
+    } else if (entry.action == frees) {
+      if (!free_block(entry.address)) ++stray_frees_;
+    } else if (entry.action == Action::oom) {
+      trace_.events.push_back({Kind::failure, static_cast<std::uint32_t>(trace_.failures.size())});
+      trace_.failures.push_back(
+          {entry.bytes, streams_.number(entry.stream), entry.device_free_bytes});
+    }
+  }
+
+  BlockId add_block(Address address, Bytes bytes, std::uint64_t stream) {
+    live_bytes_ += bytes;
+    if (live_bytes_ > kMaxTraceLiveBytes) {
+      throw InputError(fmt::format("the snapshot has more than {} live at once, the limit",
+                                   size_text(kMaxTraceLiveBytes)));
+    }
+    const auto id = static_cast<BlockId>(trace_.blocks.size());
+    trace_.blocks.push_back({address, bytes, streams_.number(stream)});
+    live_.emplace(address, id);
+    return id;
+  }
+
+  /// False if no block is live there.
+  bool free_block(Address address) {
+    const auto found = live_.find(address);
+    if (found == live_.end()) return false;
+    live_bytes_ -= trace_.blocks[found->second].bytes;
+    trace_.events.push_back({Kind::free, found->second});
+    live_.erase(found);
+    return true;
+  }
+
+  template <class... Arguments>
+  void warn_if(bool condition, fmt::format_string<Arguments...> text, Arguments&&... arguments) {
+    if (!condition) return;
+    trace_.warnings.push_back(fmt::format(text, std::forward<Arguments>(arguments)...));
+  }
+
+  void warn_about_extent() {
+    warn_if(device_.history.empty(),
+            "the snapshot has no history, only its live blocks; to record one, call "
+            "torch.cuda.memory._record_memory_history() early in the job");
+    warn_if(!device_.history.empty() && trace_.initial_blocks != 0,
+            "the history starts late, with {} live in {}; the job's peak may lie before it",
+            rounded_size_text(trace_.initial_bytes), counted(trace_.initial_blocks, "block"));
+    warn_if(start_.later_blocks + start_.vanished_blocks != 0,
+            "the history and the segments disagree, as if recording stopped before the snapshot: "
+            "left out {} allocated later, kept {} freed later; the starting state may be inexact",
+            counted(start_.later_blocks, "block"), counted(start_.vanished_blocks, "block"));
+  }
+
+  void warn_about_repairs() {
+    warn_if(start_.lacks_completions,
+            "the history has no free_completed events, so blocks are freed at free_requested");
+    warn_if(missing_frees_ != 0,
+            "{} took an address that was still in use; the earlier block is freed just before",
+            counted(missing_frees_, "allocation"));
+    warn_if(stray_frees_ != 0, "ignored {} of an address that was already free",
+            counted(stray_frees_, "free"));
+    warn_if(device_.unknown_count != 0, "ignored {} with an unknown action, the first being {}",
+            counted(device_.unknown_count, "event"), quote(device_.first_unknown_action));
+    warn_if(streams_.folded(), "{} streams besides the default one were folded into {}",
+            streams_.count(), kMaxStreams - 1);
+  }
+
+  const Device& device_;
+  const Rewound start_;
+  Trace& trace_;
+  StreamNumbers streams_;
+  std::map<Address, BlockId> live_;
+  Bytes live_bytes_ = 0;
+  std::size_t missing_frees_ = 0;
+  std::size_t stray_frees_ = 0;
+};
+
+}  // namespace
+
+Trace import_torch_snapshot(const Document& document, std::optional<int> device) {
+  const Snapshot snapshot = torch_records::read(document);
+  if (device && !snapshot.devices.contains(*device)) {
+    throw InputError(fmt::format("the snapshot has nothing on device {}; its devices are: {}",
+                                 *device, device_list(snapshot)));
+  }
+  if (snapshot.devices.empty()) return {.warnings = {"the snapshot has no segments and no events"}};
+
+  Trace trace{.source_device = device ? *device : busiest_device(snapshot)};
+  if (!device && snapshot.devices.size() > 1) {
+    trace.warnings.push_back(fmt::format("the snapshot has devices {}; using device {}",
+                                         device_list(snapshot), trace.source_device));
+  }
+  Importer(snapshot.devices.at(trace.source_device), trace).run(snapshot.collects_garbage);
+  return trace;
+}
+
+}  // namespace vmmref

@@ -1,0 +1,60 @@
+#include "trace/trace.h"
+
+#include <algorithm>
+
+namespace vmmref {
+namespace {
+
+using Kind = Trace::Event::Kind;
+
+/// Pinned blocks leave gaps, so a replay that is not about capacity gets plenty of it.
+std::optional<Bytes> ample_capacity(Bytes peak_bytes) {
+  constexpr Bytes kDefaultBytes = 80 * GiB;
+  const Bytes wanted_bytes = 2 * std::min(peak_bytes, kMaxCapacityBytes / 2);
+  if (wanted_bytes <= kDefaultBytes) return std::nullopt;
+  return (wanted_bytes + GiB - 1) / GiB * GiB;
+}
+
+op::Alloc alloc_op(const Trace& trace, BlockId id) {
+  return {.block = id, .bytes = trace.blocks[id].bytes, .stream = trace.blocks[id].stream};
+}
+
+Op to_op(const Trace& trace, Trace::Event event) {
+  if (event.kind == Kind::alloc) return alloc_op(trace, event.index);
+  if (event.kind == Kind::free) return op::Free{.block = event.index};
+  if (event.kind == Kind::trim) return op::Maintain{.action = op::Maintain::Action::trim};
+  const Trace::Failure& failure = trace.failures[event.index];
+  return op::Probe{.bytes = failure.bytes, .stream = failure.stream};
+}
+
+}  // namespace
+
+StreamId StreamNumbers::number(std::uint64_t handle) {
+  if (handle == 0) return 0;
+  const auto next = static_cast<StreamId>(1 + numbers_.size() % (kMaxStreams - 1));
+  return numbers_.try_emplace(handle, next).first->second;
+}
+
+Bytes peak_requested_bytes(const Trace& trace) {
+  Bytes live_bytes = trace.initial_bytes;
+  Bytes peak_bytes = live_bytes;
+  for (const Trace::Event& event : trace.events) {
+    if (event.kind == Kind::alloc) live_bytes += trace.blocks[event.index].bytes;
+    if (event.kind == Kind::free) live_bytes -= trace.blocks[event.index].bytes;
+    peak_bytes = std::max(peak_bytes, live_bytes);
+  }
+  return peak_bytes;
+}
+
+Program to_program(const Trace& trace) {
+  Program program;
+  program.capacity_bytes = ample_capacity(peak_requested_bytes(trace));
+  program.ops.reserve(trace.initial_blocks + trace.events.size());
+  for (BlockId id = 0; id < trace.initial_blocks; ++id) {
+    program.ops.emplace_back(alloc_op(trace, id));
+  }
+  for (const Trace::Event& event : trace.events) program.ops.push_back(to_op(trace, event));
+  return program;
+}
+
+}  // namespace vmmref

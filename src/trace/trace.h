@@ -1,0 +1,81 @@
+// What a recorded job asked of its allocator on one device, whichever tool recorded it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "vmmref/program.h"
+
+namespace vmmref {
+
+struct Trace {
+  struct Block {
+    /// In the recorded run.
+    Address address = 0;
+    /// As requested, before any rounding.
+    Bytes bytes = 0;
+    StreamId stream = 0;
+    bool operator==(const Block&) const = default;
+  };
+
+  struct Failure {
+    Bytes bytes = 0;
+    StreamId stream = 0;
+    /// What the driver had left, if that was recorded.
+    std::optional<Bytes> device_free_bytes{};
+    bool operator==(const Failure&) const = default;
+  };
+
+  struct Event {
+    enum class Kind : std::uint8_t { alloc, free, failure, trim };
+    Kind kind = Kind::trim;
+    /// Into `blocks` for an alloc or a free, into `failures` for a failure.
+    std::uint32_t index = 0;
+    bool operator==(const Event&) const = default;
+  };
+
+  /// By BlockId: first those live before the first event, in address order, then one for each
+  /// alloc. A block is freed at most once, and only while it is live.
+  std::vector<Block> blocks{};
+  std::vector<Failure> failures{};
+  std::vector<Event> events{};
+
+  /// The blocks live before the first event: how many, and their requested bytes.
+  std::size_t initial_blocks = 0;
+  Bytes initial_bytes = 0;
+
+  /// The device's number in the file.
+  int source_device = 0;
+  /// The file's events for that device, including those that have no counterpart in `events`.
+  std::size_t source_events = 0;
+  /// What the user should know about the import. Each is safe to print.
+  std::vector<std::string> warnings{};
+};
+
+/// Importers refuse a trace with more than this live at once, so sums of sizes cannot overflow.
+inline constexpr Bytes kMaxTraceLiveBytes = 1024 * TiB;
+
+/// Numbers streams in order of appearance, except that the null stream is always 0.
+class StreamNumbers {
+ public:
+  /// When the numbers run out, streams share those from 1 on.
+  StreamId number(std::uint64_t handle);
+  /// Not counting the null stream.
+  std::size_t count() const { return numbers_.size(); }
+  bool folded() const { return count() >= kMaxStreams; }
+
+ private:
+  std::map<std::uint64_t, StreamId> numbers_;
+};
+
+/// The most requested bytes live at once. Failed requests do not count.
+Bytes peak_requested_bytes(const Trace& trace);
+
+/// Allocates the initial blocks, then follows the events, all pinned and on device 0. It has a
+/// capacity only if the default is less than twice the trace's peak.
+Program to_program(const Trace& trace);
+
+}  // namespace vmmref
