@@ -15,8 +15,11 @@ constexpr Bytes kLargestShared = 1 * MiB;
 constexpr Bytes kPlainAlignment = 512;
 
 constexpr Bytes round_up(Bytes bytes, Bytes unit) { return (bytes + unit - 1) / unit * unit; }
+constexpr bool starts_on_a_page(Address address, Bytes bytes) {
+  return address % kPage == 0 && address + bytes > address;
+}
 constexpr bool is_whole_pages(Address address, Bytes bytes) {
-  return bytes != 0 && address % kPage == 0 && bytes % kPage == 0 && address + bytes > address;
+  return starts_on_a_page(address, bytes) && bytes % kPage == 0;
 }
 constexpr Answer invalid(const char* misuse) { return {Result::invalid_value, misuse}; }
 constexpr Answer forgiven(const char* misuse) { return {Result::success, misuse}; }
@@ -91,6 +94,7 @@ Answer AddressSpace::reserve(int device, Bytes bytes, Bytes alignment, Address h
   if (alignment != 0 && !std::has_single_bit(alignment)) {
     return invalid("the alignment is not a power of two");
   }
+  if (hint % kPage != 0) return invalid("the hint is off the granularity");
   if (!can_reserve(bytes) || bytes > kHighest) return kNoRoom;
   alignment = std::max(alignment, kPage);
   const bool hint_is_good = hint >= kLowest && hint <= kHighest - bytes && hint % alignment == 0 &&
@@ -160,9 +164,9 @@ AddressSpace::Coverage AddressSpace::coverage(Address address, Bytes bytes) cons
 }
 
 Answer AddressSpace::map(Address address, Bytes bytes, Bytes offset, Memory memory) {
-  if (!is_whole_pages(address, bytes)) return invalid("the range is off the granularity");
+  if (!starts_on_a_page(address, bytes)) return invalid("the range is empty or starts off a page");
   const auto it = handles_.find(memory);
-  if (it == handles_.end() || it->second.released) return invalid("the handle does not exist");
+  if (it == handles_.end()) return invalid("the handle does not exist");
   Handle& handle = it->second;
   if (offset != 0 || bytes != handle.bytes) {
     return {Result::not_supported, "a handle maps only whole and at offset 0"};
@@ -177,13 +181,14 @@ Answer AddressSpace::map(Address address, Bytes bytes, Bytes offset, Memory memo
   if (address + bytes > reservation->first + reservation->second.bytes) {
     return forgiven("the range runs past the end of its reservation");
   }
-  return {};
+  return handle.released ? forgiven("the handle has been released") : Answer{};
 }
 
 Answer AddressSpace::unmap(Address address, Bytes bytes) {
-  if (!is_whole_pages(address, bytes)) return invalid("the range is off the granularity");
+  if (!starts_on_a_page(address, bytes)) return invalid("the range is empty or starts off a page");
   const Coverage found = coverage(address, bytes);
   if (found.has_plain_allocation) return invalid("the range came from cuMemAlloc");
+  if (is_unreserved(address, 1)) return invalid("the address is not reserved");
   if (found.cuts_a_mapping) return invalid("a mapping unmaps only whole");
 
   auto it = mappings_.lower_bound(address);
@@ -201,18 +206,17 @@ Answer AddressSpace::set_access(int device, Address address, Bytes bytes) {
   const Coverage found = coverage(address, bytes);
   if (found.has_plain_allocation) return invalid("the range came from cuMemAlloc");
   if (found.cuts_a_mapping) return invalid("access is set only on whole mappings");
-  if (found.mapped_bytes == 0) return invalid("the range is not mapped");
+  if (!mappings_.contains(address) || coverage(address + bytes - 1, 1).mapped_bytes == 0) {
+    return invalid("an end of the range is not mapped");
+  }
 
-  const auto grant = [&](View& view) { view.access |= std::uint64_t{1} << device; };
-  if (found.mapped_bytes == bytes) {
-    views_.update(address, address + bytes, grant);
-    return {};
+  // The driver stops at the first hole, and still reports success.
+  Address end = address;
+  for (auto it = mappings_.find(address); end < address + bytes && it->first == end; ++it) {
+    end += it->second.bytes;
   }
-  auto it = mappings_.lower_bound(address);
-  for (; it != mappings_.end() && it->first < address + bytes; ++it) {
-    views_.update(it->first, it->first + it->second.bytes, grant);
-  }
-  return forgiven("part of the range is not mapped");
+  views_.update(address, end, [&](View& view) { view.access |= std::uint64_t{1} << device; });
+  return end == address + bytes ? Answer{} : forgiven("the range has a hole, where access ends");
 }
 
 Answer AddressSpace::allocate(int device, Bytes bytes, Address& address) {

@@ -44,7 +44,14 @@ Stream Timeline::create_stream(int device, StreamKind kind) {
   return Stream{kFirstStream + add_lane(device, kind).index};
 }
 
+Timeline::Lane& Timeline::per_thread_lane(int device) {
+  const auto [it, is_new] = per_thread_lanes_.try_emplace({std::this_thread::get_id(), device});
+  if (is_new) it->second = add_lane(device, StreamKind::blocking).index;
+  return lanes_[it->second];
+}
+
 Timeline::Lane* Timeline::find(int device, Stream stream) {
+  if (stream == Stream::per_thread) return &per_thread_lane(device);
   if (stream == Stream::legacy) return &lanes_.at(static_cast<std::size_t>(device));
   const std::uintptr_t index = static_cast<std::uintptr_t>(stream) - kFirstStream;
   const bool created = index >= 2 * static_cast<std::size_t>(devices_) && index < lanes_.size();

@@ -3,6 +3,8 @@
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
 #include <map>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "vmmref/testbed.h"
@@ -50,7 +52,7 @@ class Timeline {
   explicit Timeline(int devices);
 
   Stream create_stream(int device, StreamKind kind);
-  /// Null for a stream that does not exist. `device` only picks among the legacy streams.
+  /// Null for a stream that does not exist. `device` only picks among the default streams.
   Lane* find(int device, Stream stream);
   /// The stream on which the driver does Driver::move.
   Lane& mover(int device) { return lanes_[static_cast<std::size_t>(devices_) + device]; }
@@ -73,10 +75,12 @@ class Timeline {
 
  private:
   Lane& add_lane(int device, StreamKind kind);
+  Lane& per_thread_lane(int device);
 
   int devices_;
   /// The legacy streams, the movers, then the created streams.
   std::vector<Lane> lanes_;
+  std::map<std::pair<std::thread::id, int>, std::uint32_t> per_thread_lanes_;
   std::map<Event, Mark> events_;
   std::uintptr_t last_event_ = 0;
   VectorClock finished_;

@@ -37,7 +37,8 @@ Result MockDriver::create_stream(int device, StreamKind kind, Stream& stream) {
 Result MockDriver::destroy_stream(int device, Stream stream) {
   return state_->call(Call::destroy_stream, device, [&] {
     Timeline::Lane* lane = state_->timeline.find(device, stream);
-    if (lane == nullptr || stream == Stream::legacy) return kNoStream;
+    const bool is_default = stream == Stream::legacy || stream == Stream::per_thread;
+    if (lane == nullptr || is_default) return kNoStream;
     lane->destroyed = true;
     return Answer{};
   });
