@@ -1,0 +1,65 @@
+#include "driver/cuda/device.h"
+
+namespace vmmref::cuda {
+
+Result Device::admit() {
+  if (is_open_) return lost_;
+  const std::lock_guard lock(mutex_);
+  if (is_open_) return lost_;
+  const Result result = open();
+  if (failed(result)) close();
+  is_open_ = !failed(result);
+  return result;
+}
+
+Result Device::open() {
+  Context context = Context::none;
+  Result result = api_.device_get(&handle_, ordinal_);
+  if (!failed(result)) result = api_.context_retain(&context, handle_);
+  if (failed(result)) return result;
+  context_ = context;
+  return in_context([&] {
+    const Result read = read_info();
+    return failed(read) ? read : equip();
+  });
+}
+
+Result Device::read_info() {
+  Bytes free_bytes = 0;
+  int has_vmm = 0;
+  Result result = api_.memory_info(&free_bytes, &info_.total_bytes);
+  if (!failed(result)) result = api_.device_attribute(&has_vmm, kAttributeHasVmm, handle_);
+  info_.has_vmm = has_vmm != 0;
+  // Without VMM the driver names no granularity, but cuMemAlloc has the same pages.
+  info_.granularity_bytes = 2 * MiB;
+  if (failed(result) || !info_.has_vmm) return result;
+  const MemoryProperties properties{.location = {.device = ordinal_}};
+  return api_.granularity(&info_.granularity_bytes, &properties, kGranularityMinimum);
+}
+
+Result Device::equip() {
+  int multiprocessors = 0;
+  const Result result = api_.device_attribute(&multiprocessors, kAttributeMultiprocessors, handle_);
+  if (failed(result)) return result;
+  kernels_.emplace(api_, multiprocessors);
+  return mover_.emplace(api_).open();
+}
+
+void Device::close() {
+  if (context_ == Context::none) return;
+  ignore(in_context([&] {
+    kernels_.reset();
+    mover_.reset();
+    return Result::success;
+  }));
+  ignore(api_.context_release(handle_));
+  context_ = Context::none;
+}
+
+Result Device::move(std::span<const Copy> batch) {
+  const Result result = mover_->move(batch);
+  if (is_sticky(result)) lost_.store(result);
+  return result;
+}
+
+}  // namespace vmmref::cuda
