@@ -17,6 +17,10 @@ if(CCACHE AND PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${VMMREF_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # When optimising, GCC reports impossible sizes inside std::string and Boost's small_vector.
+  add_compile_options(-Wno-restrict -Wno-stringop-overread)
+endif()
 
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -27,9 +31,18 @@ find_path(BOOST_INCLUDE_DIR boost/container/small_vector.hpp REQUIRED)
 
 add_subdirectory(src)
 
+include(cmake/VmmrefPrograms.cmake)
+
 if(VMMREF_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)
   include(GoogleTest)
   add_subdirectory(tests)
+  add_subdirectory(examples)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(properties)
+endif()
+if(VMMREF_TESTS OR VMMREF_FUZZERS)
+  add_subdirectory(fuzz)
 endif()

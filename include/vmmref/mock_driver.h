@@ -1,7 +1,9 @@
 // A model of the CUDA driver that needs no GPU and fails on demand.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -52,6 +54,24 @@ struct Ledger {
   Bytes held_bytes = 0;
   Bytes address_bytes = 0;
   std::uint64_t events = 0;
+};
+
+struct CallCounts {
+  std::array<std::uint64_t, kCallCount> by_call{};
+  /// Calls that failed by injection or on a lost device.
+  std::uint64_t faults = 0;
+
+  std::uint64_t operator[](Call call) const { return by_call.at(static_cast<std::size_t>(call)); }
+};
+
+struct CallRecord {
+  Call call = Call::any;
+  int device = 0;
+  /// 0 where the call has no such argument.
+  Address address = 0;
+  Bytes bytes = 0;
+  Result result = Result::success;
+  bool injected = false;
 };
 
 /// Thrown out of the call that exceeds MockDriver::limit_calls, which ends an endless retry.
@@ -116,15 +136,17 @@ class MockDriver final : public Testbed {
   void finish_work(int device, Stream stream);
   void finish_event(Event event);
   void add_note(Note note);
+  /// The observer is told of each counted call as it returns. It must not call the mock.
+  void observe(std::function<void(const CallRecord&)> observer);
 
   // Inspection. None of these is a driver call or waits for work.
 
   std::vector<Note> take_notes();
   /// The ranges that were unmapped, freed or copied to since the last time.
   std::vector<AddressRange> take_disturbed();
-  std::uint64_t calls(Call call = Call::any) const;
-  /// Calls that failed by injection or on a lost device.
-  std::uint64_t faults_fired() const;
+  CallCounts call_counts() const;
+  std::uint64_t calls(Call call = Call::any) const { return call_counts()[call]; }
+  std::uint64_t faults_fired() const { return call_counts().faults; }
   bool is_lost(int device) const;
   Ledger ledger(int device) const;
   /// The largest size that create() would accept now.

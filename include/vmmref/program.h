@@ -26,6 +26,7 @@ using StreamId = std::uint32_t;
 
 inline constexpr int kMaxDevices = 16;
 inline constexpr StreamId kMaxStreams = 1024;
+inline constexpr std::uint32_t kLongestDelayMs = 86'400'000;
 inline constexpr Bytes kMaxCapacityBytes = 2 * TiB;
 
 /// An operation on a block whose allocation failed does nothing.

@@ -58,6 +58,14 @@ std::string read_path(const std::string& path, const InputLimits& limits) {
 
 }  // namespace
 
+std::string read_raw_input(const std::string& path) {
+  try {
+    return read_path(path, {});
+  } catch (const InputError& error) {
+    refuse(path, error.what());
+  }
+}
+
 std::string read_input(const std::string& path, const InputLimits& limits) {
   try {
     std::string bytes = gunzip_if_needed(read_path(path, limits), limits);

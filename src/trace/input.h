@@ -20,6 +20,9 @@ struct InputLimits {
 /// Throws InputError, which names the file.
 std::string read_input(const std::string& path, const InputLimits& limits = {});
 
+/// The bytes as they are, even none.
+std::string read_raw_input(const std::string& path);
+
 /// Decompresses all members of a gzip file, and returns anything else as it is. Throws InputError.
 std::string gunzip_if_needed(std::string bytes, const InputLimits& limits = {});
 

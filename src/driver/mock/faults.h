@@ -15,8 +15,9 @@ class Faults {
   void inject(const Fault& fault) { armed_.push_back(fault); }
   void heal() { armed_.clear(); }
   void pause(bool paused) { paused_ = paused; }
+  bool is_paused() const { return paused_; }
   void limit_calls(std::uint64_t calls) { calls_left_ = calls; }
-  std::uint64_t calls(Call call) const { return calls_.at(static_cast<std::size_t>(call)); }
+  const std::array<std::uint64_t, kCallCount>& calls() const { return calls_; }
 
   /// Counts the call and gives the code that it must fail with, or success. Throws TooManyCalls.
   Result on_call(Call call);

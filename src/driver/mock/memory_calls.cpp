@@ -6,7 +6,7 @@ namespace vmmref {
 using mock::Answer;
 
 Result MockDriver::open(int device, DeviceInfo& info) {
-  return state_->call(Call::open, device, [&] {
+  return state_->call({Call::open, device}, [&] {
     const MockConfig& config = state_->config;
     info = {config.capacity_bytes + config.unusable_bytes, kGranularityBytes, config.has_vmm};
     return Answer{};
@@ -14,38 +14,38 @@ Result MockDriver::open(int device, DeviceInfo& info) {
 }
 
 Result MockDriver::free_bytes(int device, Bytes& bytes) {
-  return state_->call(Call::free_bytes, device, [&] {
+  return state_->call({Call::free_bytes, device}, [&] {
     bytes = state_->space.room_bytes(device) + state_->config.unusable_bytes;
     return Answer{};
   });
 }
 
 Result MockDriver::reserve(int device, Bytes bytes, Bytes alignment, Address hint, Address& base) {
-  return state_->call(Call::reserve, device,
+  return state_->call({Call::reserve, device, 0, bytes},
                       [&] { return state_->space.reserve(device, bytes, alignment, hint, base); });
 }
 
 Result MockDriver::free_addresses(int device, Address base, Bytes bytes) {
-  return state_->call(Call::free_addresses, device,
+  return state_->call({Call::free_addresses, device, base, bytes},
                       [&] { return state_->space.free_addresses(base, bytes); });
 }
 
 Result MockDriver::create(int device, Bytes bytes, Memory& memory) {
-  return state_->call(Call::create, device,
+  return state_->call({Call::create, device, 0, bytes},
                       [&] { return state_->space.create(device, bytes, memory); });
 }
 
 Result MockDriver::release(int device, Memory memory) {
-  return state_->call(Call::release, device, [&] { return state_->space.release(memory); });
+  return state_->call({Call::release, device}, [&] { return state_->space.release(memory); });
 }
 
 Result MockDriver::map(int device, Address address, Bytes bytes, Bytes offset, Memory memory) {
-  return state_->call(Call::map, device,
+  return state_->call({Call::map, device, address, bytes},
                       [&] { return state_->space.map(address, bytes, offset, memory); });
 }
 
 Result MockDriver::unmap(int device, Address address, Bytes bytes) {
-  return state_->call(Call::unmap, device, [&] {
+  return state_->call({Call::unmap, device, address, bytes}, [&] {
     const bool quiet = state_->contents.is_quiet(address, bytes, state_->timeline.host());
     const Answer answer = state_->space.unmap(address, bytes);
     if (answer.result != Result::success) return answer;
@@ -56,17 +56,17 @@ Result MockDriver::unmap(int device, Address address, Bytes bytes) {
 }
 
 Result MockDriver::set_access(int device, Address address, Bytes bytes) {
-  return state_->call(Call::set_access, device,
+  return state_->call({Call::set_access, device, address, bytes},
                       [&] { return state_->space.set_access(device, address, bytes); });
 }
 
 Result MockDriver::allocate(int device, Bytes bytes, Address& address) {
-  return state_->call(Call::allocate, device,
+  return state_->call({Call::allocate, device, 0, bytes},
                       [&] { return state_->space.allocate(device, bytes, address); });
 }
 
 Result MockDriver::free(int device, Address address) {
-  return state_->call(Call::free, device, [&] {
+  return state_->call({Call::free, device, address}, [&] {
     int owner = device;
     if (const Bytes bytes = state_->space.allocation_at(address, owner); bytes != 0) {
       state_->timeline.wait_for(state_->timeline.all_work(owner));

@@ -28,14 +28,19 @@ MockDriver::State::State(const MockConfig& settings)
       contents(space),
       devices(static_cast<std::size_t>(config.devices)) {}
 
-Result MockDriver::State::admit(Call which, int device) {
-  const Result injected = faults.on_call(which);
-  if (device < 0 || device >= config.devices) return Result::invalid_device;
-  Result& lost = devices[static_cast<std::size_t>(device)].lost;
+void MockDriver::State::admit(CallRecord& record) {
+  const Result injected = faults.on_call(record.call);
+  if (record.device < 0 || record.device >= config.devices) {
+    record.result = Result::invalid_device;
+    return;
+  }
+  Result& lost = devices[static_cast<std::size_t>(record.device)].lost;
   if (lost == Result::success && is_sticky(injected)) lost = injected;
-  const Result result = lost == Result::success ? injected : lost;
-  if (result != Result::success) ++faults_fired;
-  return result;
+  // The calls on virtual memory do not go through the context, and outlive it.
+  const bool needs_context = record.call < Call::reserve || record.call > Call::set_access;
+  record.result = needs_context && lost != Result::success ? lost : injected;
+  record.injected = record.result != Result::success;
+  if (record.injected) ++faults_fired;
 }
 
 Result MockDriver::State::conclude(std::string_view name, const mock::Answer& answer) {
@@ -103,6 +108,11 @@ void MockDriver::add_note(Note note) {
   state_->notes.push_back(std::move(note));
 }
 
+void MockDriver::observe(std::function<void(const CallRecord&)> observer) {
+  const std::lock_guard lock(state_->mutex);
+  state_->observer = std::move(observer);
+}
+
 std::vector<Note> MockDriver::take_notes() {
   const std::lock_guard lock(state_->mutex);
   return std::exchange(state_->notes, {});
@@ -113,14 +123,9 @@ std::vector<AddressRange> MockDriver::take_disturbed() {
   return std::exchange(state_->disturbed, {});
 }
 
-std::uint64_t MockDriver::calls(Call call) const {
+CallCounts MockDriver::call_counts() const {
   const std::lock_guard lock(state_->mutex);
-  return state_->faults.calls(call);
-}
-
-std::uint64_t MockDriver::faults_fired() const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->faults_fired;
+  return {state_->faults.calls(), state_->faults_fired};
 }
 
 bool MockDriver::is_lost(int device) const {

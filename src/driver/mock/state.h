@@ -25,17 +25,20 @@ struct MockDriver::State {
 
   /// Runs `body`, which gives an Answer, as a driver call: counted, and open to faults.
   template <class Body>
-  Result call(Call which, int device, Body&& body) {
+  Result call(CallRecord record, Body&& body) {
     const std::lock_guard lock(mutex);
-    if (const Result result = admit(which, device); result != Result::success) return result;
-    return conclude(name_of(which), body());
+    admit(record);
+    if (record.result == Result::success) record.result = conclude(name_of(record.call), body());
+    if (observer && !faults.is_paused()) observer(record);
+    return record.result;
   }
 
   /// Runs `body(job)` as a kernel that touches the range.
   template <class Body>
   Result launch(int device, Address address, Bytes bytes, Stream stream, Body&& body);
 
-  Result admit(Call which, int device);
+  /// Sets the result if the call fails before it is looked at.
+  void admit(CallRecord& record);
   /// Notes the misuse, if any.
   Result conclude(std::string_view name, const mock::Answer& answer);
   void note_race(std::string_view what, Address address, Bytes bytes);
@@ -49,6 +52,7 @@ struct MockDriver::State {
   mock::Contents contents;
   std::vector<Device> devices;
   std::uint64_t faults_fired = 0;
+  std::function<void(const CallRecord&)> observer;
   std::vector<Note> notes;
   std::vector<AddressRange> disturbed;
 };

@@ -28,14 +28,14 @@ bool can_copy(const mock::AddressSpace& space, int device, const Copy& copy) {
 }  // namespace
 
 Result MockDriver::create_stream(int device, StreamKind kind, Stream& stream) {
-  return state_->call(Call::create_stream, device, [&] {
+  return state_->call({Call::create_stream, device}, [&] {
     stream = state_->timeline.create_stream(device, kind);
     return Answer{};
   });
 }
 
 Result MockDriver::destroy_stream(int device, Stream stream) {
-  return state_->call(Call::destroy_stream, device, [&] {
+  return state_->call({Call::destroy_stream, device}, [&] {
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     const bool is_default = stream == Stream::legacy || stream == Stream::per_thread;
     if (lane == nullptr || is_default) return kNoStream;
@@ -45,7 +45,7 @@ Result MockDriver::destroy_stream(int device, Stream stream) {
 }
 
 Result MockDriver::create_event(int device, Event& event) {
-  return state_->call(Call::create_event, device, [&] {
+  return state_->call({Call::create_event, device}, [&] {
     event = state_->timeline.create_event(device);
     ++state_->devices.at(device).events;
     return Answer{};
@@ -53,7 +53,7 @@ Result MockDriver::create_event(int device, Event& event) {
 }
 
 Result MockDriver::destroy_event(int device, Event event) {
-  return state_->call(Call::destroy_event, device, [&] {
+  return state_->call({Call::destroy_event, device}, [&] {
     const Timeline::Mark* mark = state_->timeline.find(event);
     if (mark == nullptr) return kNoEvent;
     --state_->devices.at(mark->device).events;
@@ -63,7 +63,7 @@ Result MockDriver::destroy_event(int device, Event event) {
 }
 
 Result MockDriver::record_event(int device, Event event, Stream stream) {
-  return state_->call(Call::record_event, device, [&] {
+  return state_->call({Call::record_event, device}, [&] {
     Timeline::Mark* mark = state_->timeline.find(event);
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     if (mark == nullptr) return kNoEvent;
@@ -77,7 +77,7 @@ Result MockDriver::record_event(int device, Event event, Stream stream) {
 }
 
 Result MockDriver::query_event(int device, Event event) {
-  return state_->call(Call::query_event, device, [&] {
+  return state_->call({Call::query_event, device}, [&] {
     const Timeline::Mark* mark = state_->timeline.find(event);
     if (mark == nullptr) return kNoEvent;
     if (!state_->timeline.finished().covers(mark->clock)) return Answer{Result::not_ready};
@@ -87,7 +87,7 @@ Result MockDriver::query_event(int device, Event event) {
 }
 
 Result MockDriver::synchronize_event(int device, Event event) {
-  return state_->call(Call::synchronize_event, device, [&] {
+  return state_->call({Call::synchronize_event, device}, [&] {
     const Timeline::Mark* mark = state_->timeline.find(event);
     if (mark == nullptr) return kNoEvent;
     state_->timeline.wait_for(mark->clock);
@@ -96,7 +96,7 @@ Result MockDriver::synchronize_event(int device, Event event) {
 }
 
 Result MockDriver::wait_event(int device, Stream stream, Event event) {
-  return state_->call(Call::wait_event, device, [&] {
+  return state_->call({Call::wait_event, device}, [&] {
     const Timeline::Mark* mark = state_->timeline.find(event);
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     if (mark == nullptr) return kNoEvent;
@@ -107,7 +107,7 @@ Result MockDriver::wait_event(int device, Stream stream, Event event) {
 }
 
 Result MockDriver::synchronize_stream(int device, Stream stream) {
-  return state_->call(Call::synchronize_stream, device, [&] {
+  return state_->call({Call::synchronize_stream, device}, [&] {
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     if (lane == nullptr) return kNoStream;
     state_->timeline.wait_for(stream == Stream::legacy ? state_->timeline.submit(*lane)
@@ -117,14 +117,14 @@ Result MockDriver::synchronize_stream(int device, Stream stream) {
 }
 
 Result MockDriver::synchronize_device(int device) {
-  return state_->call(Call::synchronize_device, device, [&] {
+  return state_->call({Call::synchronize_device, device}, [&] {
     state_->timeline.wait_for(state_->timeline.all_work(device));
     return Answer{};
   });
 }
 
 Result MockDriver::copy(int device, const Copy& copy, Stream stream) {
-  return state_->call(Call::copy, device, [&] {
+  return state_->call({Call::copy, device}, [&] {
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     if (lane == nullptr) return kNoStream;
     if (!can_copy(state_->space, lane->device, copy)) return kNoAccess;
@@ -140,7 +140,7 @@ Result MockDriver::copy(int device, const Copy& copy, Stream stream) {
 }
 
 Result MockDriver::move(int device, std::span<const Copy> batch) {
-  return state_->call(Call::copy, device, [&] {
+  return state_->call({Call::copy, device}, [&] {
     for (const Copy& copy : batch) {
       if (!can_copy(state_->space, device, copy)) return kNoAccess;
     }

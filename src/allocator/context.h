@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+
+#include "vmmref/config.h"
+#include "vmmref/driver.h"
+#include "vmmref/fault.h"
+#include "vmmref/stats.h"
+
+namespace vmmref {
+
+/// How a step inside the allocator ended.
+struct [[nodiscard]] Outcome {
+  enum class Kind { done, device_full, over_limit, no_addresses, driver_error };
+  Kind kind = Kind::done;
+  /// The driver call that failed, if one did.
+  Call call = Call::any;
+  Result result = Result::success;
+
+  explicit operator bool() const { return kind == Kind::done; }
+  /// Whether making room might cure it.
+  bool is_shortage() const { return kind != Kind::done && kind != Kind::driver_error; }
+};
+
+/// What the parts of one device's allocator share.
+struct Context {
+  Driver* driver = nullptr;
+  int device = 0;
+  Config config{};
+  DeviceInfo info{};
+  std::optional<Bytes> limit_bytes{};
+  Stats stats{};
+  /// The first call that gave a sticky code.
+  std::optional<Outcome> loss{};
+
+  /// Every driver result passes through here, so that no sticky code goes unseen.
+  Outcome check(Call call, Result result) {
+    if (result == Result::success) return {};
+    Outcome failure{Outcome::Kind::driver_error, call, result};
+    if (is_sticky(result) && !loss) loss = failure;
+    if (result != Result::out_of_memory) return failure;
+    if (call == Call::reserve) failure.kind = Outcome::Kind::no_addresses;
+    if (call == Call::create || call == Call::map || call == Call::set_access ||
+        call == Call::allocate) {
+      failure.kind = Outcome::Kind::device_full;
+    }
+    return failure;
+  }
+
+  /// Whether this many bytes could ever be reserved at once.
+  Outcome allows(Bytes reserved_bytes) const {
+    if (limit_bytes && reserved_bytes > *limit_bytes) return {Outcome::Kind::over_limit};
+    if (reserved_bytes > info.total_bytes) return {Outcome::Kind::device_full};
+    return {};
+  }
+};
+
+}  // namespace vmmref

@@ -1,0 +1,114 @@
+#include "cli/commands/support.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+
+#include "oracle/reference_subject.h"
+#include "vmmref/text.h"
+
+namespace vmmref::cli {
+namespace {
+
+volatile std::sig_atomic_t interrupt_seen = 0;
+
+/// A preset applies before the other settings of its string, so layers cannot simply be joined.
+std::string layered_config(const std::string& own, const std::string& flag) {
+  const auto over = [](const Expected<Config>& base, const std::string& text) {
+    if (!base.ok()) throw InputError(base.status().message());
+    return parse_config(text, base.value());
+  };
+  const Expected<Config> config = over(over(config_from_environment(), own), flag);
+  if (!config.ok()) throw InputError("--config: " + config.status().message());
+  return to_text(config.value());
+}
+
+bool write_all(const char* path, std::string_view contents) {
+  std::FILE* file = std::fopen(path, "wb");
+  if (file == nullptr) return false;
+  const bool written = std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
+  return std::fclose(file) == 0 && written;
+}
+
+}  // namespace
+
+Bytes size_argument(std::string_view flag, const std::string& text) {
+  if (const auto bytes = parse_size(text)) return *bytes;
+  throw InputError(fmt::format(
+      "{}: {} is not a size; write bytes, or a number and a unit as in 12GiB", flag, quote(text)));
+}
+
+void apply_overrides(const InputArguments& arguments, const std::string& /*subject*/,
+                     Program& program) {
+  if (arguments.capacity) {
+    program.capacity_bytes = size_argument("--capacity", *arguments.capacity);
+    if (program.capacity_bytes > kMaxCapacityBytes) {
+      throw InputError("--capacity: a device has at most " + size_text(kMaxCapacityBytes));
+    }
+  }
+  program.config = layered_config(program.config, arguments.config);
+}
+
+Loaded load_input(const InputArguments& arguments, const std::string& subject) {
+  Loaded loaded = load_file(arguments.path, arguments.device);
+  apply_overrides(arguments, subject, loaded.program);
+  if (loaded.trace) {
+    for (const std::string& warning : loaded.trace->warnings)
+      fmt::print(stderr, "note: {}\n", warning);
+  }
+  return loaded;
+}
+
+Executor executor_for(const std::string& subject) {
+  if (subject != "reference")
+    throw InputError("unknown subject " + quote(subject) + "; use reference");
+  return in_process(reference_subject());
+}
+
+void write_file(const std::string& path, std::string_view contents) {
+  namespace fs = std::filesystem;
+  if (path == "-") return fmt::print("{}", contents);
+  // A device or a pipe must be written to, and a link followed, not replaced.
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  const bool in_place = fs::exists(status) && !fs::is_regular_file(status);
+  const std::string target = fs::is_regular_file(status) ? fs::canonical(path).string() : path;
+  const std::string draft = in_place ? path : fmt::format("{}.{}.tmp", target, getpid());
+  if (write_all(draft.c_str(), contents) &&
+      (in_place || std::rename(draft.c_str(), target.c_str()) == 0))
+    return;
+  const std::string reason = std::strerror(errno);
+  if (!in_place) std::remove(draft.c_str());
+  throw InputError(fmt::format("cannot write {}: {}", printable(path), reason));
+}
+
+void catch_interrupts() {
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) { interrupt_seen = 1; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+bool interrupted() { return interrupt_seen != 0; }
+
+ProgressLine::ProgressLine()
+    : start_(std::chrono::steady_clock::now()), on_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+double ProgressLine::seconds() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+}
+
+void ProgressLine::show(const std::string& text) {
+  shown_at_ = seconds();
+  fmt::print(stderr, "\r{}\x1b[K", text);
+}
+
+void ProgressLine::clear() {
+  if (shown_at_ != 0) fmt::print(stderr, "\r\x1b[K");
+}
+
+}  // namespace vmmref::cli

@@ -1,0 +1,52 @@
+// What the commands share.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+
+#include "cli/commands/commands.h"
+#include "oracle/execute.h"
+#include "trace/load.h"
+
+namespace vmmref::cli {
+
+Bytes size_argument(std::string_view flag, const std::string& text);
+
+/// Applies the overrides: --capacity, and --config over the program's own settings. Those of the
+/// reference in turn lie over VMMREF_ALLOC_CONF.
+void apply_overrides(const InputArguments& arguments, const std::string& subject, Program& program);
+
+/// Loads the file with its overrides, and tells the user of its warnings.
+Loaded load_input(const InputArguments& arguments, const std::string& subject);
+
+Executor executor_for(const std::string& subject);
+
+/// Writes the whole file or leaves it as it was. "-" is standard output.
+void write_file(const std::string& path, std::string_view contents);
+
+/// From now on, Ctrl-C and SIGTERM only set a flag, until a second one comes.
+void catch_interrupts();
+bool interrupted();
+
+/// One line on standard error that is rewritten in place, if that is a terminal.
+class ProgressLine {
+ public:
+  ProgressLine();
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() { clear(); }
+
+  double seconds() const;
+  /// Whether it is time to show something new.
+  bool is_due() const { return on_terminal_ && seconds() > shown_at_ + 0.2; }
+  void show(const std::string& text);
+  void clear();
+
+ private:
+  std::chrono::steady_clock::time_point start_;
+  bool on_terminal_;
+  double shown_at_ = 0;
+};
+
+}  // namespace vmmref::cli

@@ -1,0 +1,120 @@
+// The command line: its flags, its help, and the exit status of an error.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "cli/commands/commands.h"
+#include "vmmref/text.h"
+
+namespace vmmref::cli {
+namespace {
+
+void add_input(CLI::App& command, InputArguments& input) {
+  command
+      .add_option("FILE", input.path, "A program or a trace, gzipped or not; - is standard input")
+      ->required();
+  command.add_option("--capacity", input.capacity, "The device's memory, as bytes or as in 12GiB")
+      ->type_name("SIZE");
+  command
+      .add_option("--config", input.config,
+                  "Settings, as in segment_size_mb:128,native_compact:True")
+      ->type_name("STR");
+  command.add_option("--device", input.device, "Which of a trace's devices to take")
+      ->type_name("N")
+      ->check(CLI::NonNegativeNumber);
+}
+
+CLI::App* add_replay(CLI::App& app, ReplayArguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("replay", "Run a program or a trace, with every invariant checked");
+  add_input(*command, arguments.input);
+  command->add_option("--subject", arguments.subject, "The allocator to run")
+      ->type_name("S")
+      ->capture_default_str();
+  command->add_option("--driver", arguments.driver, "The mock, or a real GPU")
+      ->check(CLI::IsMember({"mock", "cuda"}))
+      ->capture_default_str();
+  command->add_flag("--thorough", arguments.thorough,
+                    "Run the inside checks after every operation, however long the trace");
+  command->add_flag("--json", arguments.json, "Print one JSON object");
+  return command->footer(
+      "Example: vmmref replay traces/gpt2_train.native.pickle.gz --capacity 24GiB");
+}
+
+CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("check", "Search for violations with generated programs and fault sweeps");
+  command->add_option("SUBJECT", arguments.subject, "The allocator to check")->required();
+  command->add_option("--seconds", arguments.seconds, "How long to search")
+      ->type_name("N")
+      ->check(CLI::Range(0.0, 1e7))
+      ->capture_default_str();
+  command->add_option("--seed", arguments.seed, "Repeat an earlier search")
+      ->type_name("N")
+      ->check(CLI::NonNegativeNumber);
+  command->add_option("--config", arguments.config, "Use these settings in every program")
+      ->type_name("STR");
+  command->add_option("--out", arguments.out, "Where findings are saved")
+      ->type_name("DIR")
+      ->capture_default_str();
+  command->add_option("--junit", arguments.junit, "Also write a JUnit report")->type_name("FILE");
+  command
+      ->add_option("--sweep", arguments.sweep,
+                   "Generate nothing: fail each call, and each pair, of this program")
+      ->type_name("FILE");
+  command->add_flag("--json", arguments.json, "Print one JSON object");
+  return command->footer("Example: vmmref check reference --seconds 60");
+}
+
+CLI::App* add_shrink(CLI::App& app, ShrinkArguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("shrink", "Reduce a program or a trace while the same thing goes wrong");
+  add_input(*command, arguments.input);
+  command->add_option("--subject", arguments.subject, "The allocator to run")
+      ->type_name("S")
+      ->capture_default_str();
+  command->add_option("-o,--out", arguments.out, "The program to write; - is standard output")
+      ->type_name("OUT")
+      ->required();
+  command->add_flag("--fuzz-input", arguments.fuzz_input,
+                    "FILE is an input of the allocator's fuzzer");
+  return command->footer("Example: vmmref shrink --fuzz-input crash-1f3a -o small.vmm");
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("A checked reference allocator for CUDA virtual memory.", "vmmref");
+  app.set_version_flag("--version", "vmmref " VMMREF_VERSION);
+  app.footer("Exit status: 0 done, 1 a violation or an unmet expect, 2 bad usage or input.");
+  app.require_subcommand(0, 1);
+  ReplayArguments replay_arguments;
+  CheckArguments check_arguments;
+  ShrinkArguments shrink_arguments;
+  const CLI::App* replay_command = add_replay(app, replay_arguments);
+  const CLI::App* check_command = add_check(app, check_arguments);
+  const CLI::App* shrink_command = add_shrink(app, shrink_arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    return app.exit(done);
+  } catch (const CLI::ParseError& error) {
+    throw std::runtime_error(printable(error.what()) + " (see --help)");
+  }
+  if (replay_command->parsed()) return replay(replay_arguments);
+  if (check_command->parsed()) return check(check_arguments);
+  if (shrink_command->parsed()) return shrink(shrink_arguments);
+  std::fputs(app.help().c_str(), stderr);
+  return kBadInput;
+}
+
+}  // namespace
+}  // namespace vmmref::cli
+
+int main(int argc, char** argv) {
+  try {
+    const int status = vmmref::cli::run(argc, argv);
+    if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write to standard output");
+    return status;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "vmmref: %s\n", error.what());
+    return vmmref::cli::kBadInput;
+  }
+}

@@ -1,0 +1,59 @@
+#include "oracle/execute.h"
+
+#include <algorithm>
+
+#include "oracle/reference_subject.h"
+#include "oracle/runner.h"
+
+namespace vmmref {
+namespace {
+
+void judge_expected_violations(const Program& program, RunResult& result) {
+  for (std::size_t i = 0; i < program.ops.size(); ++i) {
+    const auto* expect = std::get_if<op::Expect>(&program.ops[i]);
+    if (expect == nullptr || expect->outcome != op::Expect::Outcome::violation) continue;
+    const bool met =
+        std::any_of(result.violations.begin(), result.violations.end(),
+                    [&](const Violation& v) { return name_of(v.invariant) == expect->name; });
+    result.violation_expected |= met;
+    if (!met)
+      result.unmet.push_back(
+          {i, "expected a violation of " + expect->name + ", but there was none"});
+  }
+}
+
+}  // namespace
+
+Executor in_process(SubjectFactory factory) {
+  return [factory = std::move(factory)](const Program& program, const RunOptions& options) {
+    Runner runner(program, factory, options);
+    for (std::span<const Op> ops = program.ops; !ops.empty() && runner.step(ops);)
+      ops = ops.subspan(1);
+    return runner.finish();
+  };
+}
+
+RunResult run_program(const Program& program, const Executor& execute, const RunOptions& options) {
+  RunResult result = execute(program, options);
+  if (result.unrecovered && result.violations.empty()) {
+    const Program alone{
+        program.capacity_bytes, program.driver, program.config, {*result.unrecovered}};
+    const RunResult fresh = execute(alone, {.gpu = options.gpu});
+    if (fresh.ooms == 0 && fresh.errors == 0 && fresh.violations.empty()) {
+      result.violations.push_back(
+          {Invariant::failure_atomic,
+           fmt::format("with faults off, everything freed and a trim, a request for {} bytes still "
+                       "fails; on a fresh allocator it succeeds",
+                       result.unrecovered->bytes),
+           program.ops.size()});
+    }
+  }
+  judge_expected_violations(program, result);
+  return result;
+}
+
+RunResult run_program(const Program& program, const RunOptions& options) {
+  return run_program(program, in_process(reference_subject()), options);
+}
+
+}  // namespace vmmref

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+
+#include "vmmref/program.h"
+
+namespace vmmref {
+
+/// Makes a program as short and as plain as it can while `still_fails` holds, as it must at the
+/// start. The result is normalized and has no `expect` lines. To stop early, answer false from then
+/// on.
+Program shrink(const Program& program, const std::function<bool(const Program&)>& still_fails);
+
+}  // namespace vmmref

@@ -1,0 +1,65 @@
+// An allocator under test.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "vmmref/allocator.h"
+
+namespace vmmref {
+
+/// What a subject gave for a request.
+struct Grant {
+  Address address = 0;
+  /// Not 0 if the block may move.
+  std::uint64_t handle = 0;
+};
+
+/// Only allocate and free must be there. A check that needs something else is skipped without it.
+class Subject {
+ public:
+  struct Traits {
+    Bytes alignment_bytes = 256;
+    bool has_trim = false;
+    bool has_record_stream = false;
+    /// Whether stats() has requested bytes and peaks too, not only current allocated and reserved.
+    bool has_full_stats = false;
+    /// Set if the inside invariants apply: take_snapshot works, and these are the rules to hold it
+    /// to.
+    std::optional<Config> config{};
+  };
+
+  virtual ~Subject() = default;
+  virtual Traits traits() const = 0;
+
+  virtual Status allocate(const Request& request, bool movable, Grant& grant) = 0;
+  virtual Status free(const Grant& grant, const Request& request) = 0;
+
+  /// Comes before the device's first request, and again until it succeeds.
+  virtual Status open(int /*device*/) { return {}; }
+  virtual Address address_of(const Grant& grant, int /*device*/) { return grant.address; }
+  virtual Status pin(const Grant& /*grant*/, int /*device*/, bool /*pin*/) { return {}; }
+  virtual Status record_stream(Address /*address*/, Stream /*stream*/, int /*device*/) {
+    return {};
+  }
+  /// Unset if the subject cannot forget a stream, which is then kept alive.
+  virtual std::optional<Status> retire_stream(Stream /*stream*/, int /*device*/) { return {}; }
+  virtual Status trim(int /*device*/) { return {}; }
+  virtual Status compact(int /*device*/) { return {}; }
+  virtual void reset_peaks(int /*device*/) {}
+  virtual std::optional<Expected<bool>> fits(std::span<const PlannedRequest> /*batch*/) {
+    return {};
+  }
+  virtual std::optional<Stats> stats(int /*device*/) { return {}; }
+  virtual void take_snapshot(Snapshot& /*snapshot*/, int /*device*/) {}
+};
+
+/// Makes a fresh subject on the driver. Throws InputError for a configuration that it cannot take.
+using SubjectFactory = std::function<std::unique_ptr<Subject>(
+    Driver& driver, const std::string& config, const Callbacks& callbacks)>;
+
+}  // namespace vmmref

@@ -1,0 +1,18 @@
+// Text files as editors and spreadsheets save them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace vmmref {
+
+/// As UTF-8 with "\n" line ends and plain spaces. Takes UTF-16 if it has a byte-order mark, drops
+/// such marks, and reads CRLF and a lone CR as line ends.
+std::string normalize_text(std::string_view bytes);
+
+/// Removes the first line from `text` and returns it without its "\n".
+std::string_view take_line(std::string_view& text);
+
+std::string_view trim_space(std::string_view text);
+
+}  // namespace vmmref

@@ -1,0 +1,111 @@
+#include "report/check_report.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "program/text_file.h"
+#include "report/markup.h"
+#include "report/replay_report.h"
+#include "vmmref/text.h"
+
+namespace vmmref {
+namespace {
+
+constexpr std::size_t kMostCalls = 10;
+
+std::string call_text(const CallRecord& call, std::size_t times) {
+  std::string text(name_of(call.call));
+  if (call.bytes != 0) text += " " + size_text(call.bytes);
+  if (call.device != 0) text += fmt::format(" on device {}", call.device);
+  if (times > 1) text += fmt::format(", {} times", times);
+  if (call.result != Result::success) text += " -> " + name_of(call.result);
+  return call.injected ? text + " (injected)" : text;
+}
+
+}  // namespace
+
+std::vector<std::string> telling_calls(const Finding& finding) {
+  const std::vector<LoggedCall>& log = finding.calls;
+  const auto matters = [&](std::size_t op_index) {
+    return op_index == finding.violation.op_index ||
+           std::any_of(log.begin(), log.end(), [&](const LoggedCall& call) {
+             return call.op_index == op_index && call.record.injected;
+           });
+  };
+  std::vector<std::string> lines;
+  for (auto call = log.begin(); call != log.end();) {
+    const auto next = std::find_if(call, log.end(), [&](const LoggedCall& other) {
+      return other.op_index != call->op_index ||
+             call_text(other.record, 1) != call_text(call->record, 1);
+    });
+    if (matters(call->op_index)) {
+      const bool at_end = call->op_index >= finding.program.ops.size();
+      lines.push_back(
+          (at_end ? "at the end" : to_text(finding.program.ops[call->op_index], finding.program)) +
+          ": " + call_text(call->record, static_cast<std::size_t>(next - call)));
+    }
+    call = next;
+  }
+  if (lines.size() > kMostCalls) {
+    lines.erase(lines.begin() + kMostCalls / 2 + 1, lines.end() - kMostCalls / 2);
+    lines[kMostCalls / 2] = "...";
+  }
+  return lines;
+}
+
+std::string finding_file(const Finding& finding) {
+  const Violation& violation = finding.violation;
+  std::string text =
+      fmt::format("# {}: {}\n# At {}. {}\n", name_of(violation.invariant),
+                  printable(violation.message), where(finding.program, violation.op_index),
+                  finding.needs_fault() ? "Needs an injected fault." : "Needs no injected fault.");
+  for (const std::string& call : telling_calls(finding)) text += "#   " + call + "\n";
+  return text + to_text(finding.program);
+}
+
+std::string check_text(const Check& check) {
+  std::string text;
+  for (const SavedFinding& saved : check.findings) {
+    text += fmt::format("FINDING {}, saved as {}\n", saved.finding.id, printable(saved.path));
+    const std::string file = finding_file(saved.finding);
+    for (std::string_view rest = file; !rest.empty();)
+      text += fmt::format("  {}\n", take_line(rest));
+    text += "\n";
+  }
+  const std::size_t count = check.findings.size();
+  return text + fmt::format(
+                    "{}: {} finding{} in {} programs and {} checked calls ({:.1f} s, {:.0f} calls "
+                    "a second, seed {})\n",
+                    printable(check.subject), count == 0 ? "no" : std::to_string(count),
+                    count == 1 ? "" : "s", check.programs, check.operations, check.seconds,
+                    static_cast<double>(check.operations) / check.seconds, check.seed);
+}
+
+std::string check_junit(const Check& check) {
+  // One test for each invariant, so that the set of tests is the same from run to run.
+  std::string cases;
+  int failures = 0;
+  for (const std::string_view invariant : kInvariantNames) {
+    std::string details;
+    for (const SavedFinding& saved : check.findings) {
+      if (name_of(saved.finding.violation.invariant) != invariant) continue;
+      details += saved.path + "\n" + finding_file(saved.finding) + "\n";
+    }
+    cases += fmt::format(R"(  <testcase classname="vmmref.check" name="{}">)", invariant);
+    if (!details.empty()) {
+      ++failures;
+      cases += fmt::format(R"(<failure message="{} is violated">{}</failure>)", invariant,
+                           escape_markup(details));
+    }
+    cases += "</testcase>\n";
+  }
+  return fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
+<testsuite name="vmmref check {}" tests="{}" failures="{}" time="{:.1f}">
+{}</testsuite>
+)",
+                     escape_markup(check.subject), kInvariantNames.size(), failures, check.seconds,
+                     cases);
+}
+
+}  // namespace vmmref

@@ -1,0 +1,34 @@
+// What `vmmref check` prints and saves.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "oracle/campaign.h"
+
+namespace vmmref {
+
+struct SavedFinding {
+  Finding finding;
+  std::string path;
+};
+
+struct Check {
+  std::string subject;
+  std::uint64_t seed = 0;
+  double seconds = 0;
+  std::uint64_t programs = 0;
+  std::uint64_t operations = 0;
+  std::vector<SavedFinding> findings{};
+};
+
+/// The program, under comments that say what goes wrong.
+std::string finding_file(const Finding& finding);
+/// The driver calls of the operation at which it goes wrong, and those that were made to fail.
+std::vector<std::string> telling_calls(const Finding& finding);
+
+std::string check_text(const Check& check);
+std::string check_json(const Check& check);
+std::string check_junit(const Check& check);
+
+}  // namespace vmmref

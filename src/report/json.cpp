@@ -1,0 +1,92 @@
+// All of the JSON output, in one file because the library is slow to compile.
+#include <nlohmann/json.hpp>
+
+#include "report/check_report.h"
+#include "report/replay_report.h"
+
+namespace vmmref {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string dump(const Json& json) {
+  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+Json located(const Program& program, std::size_t op_index, const std::string& message) {
+  Json json{{"message", message}, {"where", where(program, op_index)}, {"operation", op_index + 1}};
+  if (op_index < program.lines.size()) json["line"] = program.lines[op_index];
+  return json;
+}
+
+Json located(const Program& program, const std::optional<Remark>& remark) {
+  return remark ? located(program, remark->op_index, remark->message) : Json();
+}
+
+}  // namespace
+
+std::string replay_json(const Replay& replay) {
+  const RunResult& result = replay.result;
+  const Program& program = replay.input.program;
+  const Stats stats = total(result.stats);
+  Json violations = Json::array();
+  for (const Violation& violation : result.violations) {
+    Json entry{{"invariant", name_of(violation.invariant)},
+               {"expected", result.violation_expected}};
+    entry.update(located(program, violation.op_index, violation.message));
+    violations.push_back(entry);
+  }
+  Json unmet = Json::array();
+  for (const Remark& remark : result.unmet) unmet.push_back(located(program, remark));
+  return dump({
+      {"file", replay.path},
+      {"format", replay.input.format},
+      {"subject", replay.subject},
+      {"driver", replay.driver},
+      {"capacity_bytes", result.capacity_bytes},
+      {"config", program.config},
+      {"operations", result.operations},
+      {"peak_requested_bytes", result.peak_requested_bytes},
+      {"peak_allocated_bytes", stats.allocated_bytes.peak},
+      {"peak_reserved_bytes", stats.reserved_bytes.peak},
+      {"allocated_bytes", stats.allocated_bytes.current},
+      {"reserved_bytes", stats.reserved_bytes.current},
+      {"growths", stats.growths},
+      {"remaps", stats.remaps},
+      {"remapped_bytes", stats.remapped_bytes},
+      {"compactions", stats.compactions},
+      {"moved_bytes", stats.moved_bytes},
+      {"retries", stats.retries},
+      {"driver_calls", result.driver_calls},
+      {"faults_fired", result.faults_fired},
+      {"ooms", result.ooms},
+      {"first_oom", located(program, result.first_oom)},
+      {"last_oom", located(program, result.last_oom)},
+      {"errors", result.errors},
+      {"first_error", located(program, result.first_error)},
+      {"violations", violations},
+      {"unmet_expectations", unmet},
+      {"warnings", replay.input.trace ? replay.input.trace->warnings : std::vector<std::string>{}},
+  });
+}
+
+std::string check_json(const Check& check) {
+  Json findings = Json::array();
+  for (const SavedFinding& saved : check.findings) {
+    const Finding& finding = saved.finding;
+    findings.push_back({{"invariant", name_of(finding.violation.invariant)},
+                        {"message", finding.violation.message},
+                        {"program", saved.path},
+                        {"id", finding.id},
+                        {"needs_fault", finding.needs_fault()},
+                        {"driver_calls", telling_calls(finding)}});
+  }
+  return dump({{"subject", check.subject},
+               {"seed", check.seed},
+               {"seconds", check.seconds},
+               {"programs", check.programs},
+               {"operations", check.operations},
+               {"findings", findings}});
+}
+
+}  // namespace vmmref

@@ -1,0 +1,28 @@
+// What `vmmref replay` prints.
+#pragma once
+
+#include <string>
+
+#include "oracle/run_result.h"
+#include "trace/load.h"
+
+namespace vmmref {
+
+struct Replay {
+  std::string path;
+  const Loaded& input;
+  std::string subject;
+  std::string driver;
+  RunResult result;
+};
+
+std::string replay_text(const Replay& replay);
+std::string replay_json(const Replay& replay);
+
+/// "line 7 (alloc c 5MiB)", or what else tells the user where an operation is.
+std::string where(const Program& program, std::size_t op_index);
+
+/// Each figure summed over the devices.
+Stats total(const std::vector<Stats>& devices);
+
+}  // namespace vmmref
