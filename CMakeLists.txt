@@ -4,6 +4,7 @@ project(vmmref VERSION 0.1.0 LANGUAGES CXX)
 option(VMMREF_TESTS "Build the tests, properties and examples" OFF)
 option(VMMREF_FUZZERS "Build the libFuzzer targets (needs Clang)" OFF)
 option(VMMREF_WERROR "Treat warnings as errors" OFF)
+set(VMMREF_FMT_TARGET fmt::fmt CACHE STRING "fmt::fmt, or fmt::fmt-header-only to link no libfmt")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
