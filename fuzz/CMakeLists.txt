@@ -1,0 +1,41 @@
+set(VMMREF_FUZZING_ENGINE "-fsanitize=fuzzer" CACHE STRING "The flags or library to link fuzzers with")
+separate_arguments(engine UNIX_COMMAND "${VMMREF_FUZZING_ENGINE}")
+
+# An object library, because an engine's archive may come after ours on the link line.
+add_library(fuzz_harness OBJECT harness.cpp)
+target_include_directories(fuzz_harness PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fuzz_harness PUBLIC vmmref::program)
+
+if(VMMREF_FUZZERS)
+  add_custom_target(fuzzers)
+endif()
+if(VMMREF_TESTS)
+  add_library(fuzz_replay_main OBJECT replay_main.cpp)
+  target_link_libraries(fuzz_replay_main PUBLIC fuzz_harness)
+endif()
+
+# vmmref_fuzzer(NAME [LIBRARY...]) makes, from targets/NAME.cpp, NAME_fuzzer and the test fuzz.NAME,
+# which replays corpus/NAME.
+function(vmmref_fuzzer name)
+  add_library(fuzz_${name} OBJECT targets/${name}.cpp)
+  target_link_libraries(fuzz_${name} PUBLIC fuzz_harness ${ARGN})
+  set(objects $<TARGET_OBJECTS:fuzz_harness>)
+  if(VMMREF_FUZZERS)
+    add_executable(${name}_fuzzer ${objects})
+    target_link_libraries(${name}_fuzzer PRIVATE fuzz_${name} ${engine})
+    add_dependencies(fuzzers ${name}_fuzzer)
+  endif()
+  if(VMMREF_TESTS)
+    add_executable(${name}_replay ${objects})
+    target_link_libraries(${name}_replay PRIVATE fuzz_${name} fuzz_replay_main)
+    add_test(NAME fuzz.${name} COMMAND ${name}_replay ${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name})
+    set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz)
+  endif()
+endfunction()
+
+vmmref_fuzzer(allocator vmmref::oracle)
+vmmref_fuzzer(config)
+vmmref_fuzzer(gunzip vmmref::trace)
+vmmref_fuzzer(program)
+vmmref_fuzzer(size)
+vmmref_fuzzer(snapshot vmmref::trace)
