@@ -1,16 +1,25 @@
 # vmmref_test(NAME [LIBRARY...]) makes NAME_tests from the sources in the folder NAME.
 function(vmmref_test name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
   add_executable(${name}_tests ${sources})
   target_include_directories(${name}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(${name}_tests PRIVATE VMMREF_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name}_tests PRIVATE ${ARGN} GTest::gtest_main)
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES LABELS ${name})
+                       PROPERTIES LABELS ${name} TIMEOUT 120)
 endfunction()
 
 vmmref_test(conformance vmmref::mock vmmref::cuda vmmref::mirror)
+vmmref_test(allocator vmmref::allocator vmmref::mock vmmref::cuda)
+vmmref_test(threads vmmref::allocator vmmref::mock)
+vmmref_test(program vmmref::program)
+vmmref_test(oracle vmmref::oracle)
 vmmref_test(trace vmmref::trace)
+vmmref_add_program_tests(programs)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+foreach(suite cli ci)
+  add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest discover
+                                 ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
+  set_tests_properties(${suite} PROPERTIES LABELS ${suite} ENVIRONMENT VMMREF=$<TARGET_FILE:vmmref>)
+endforeach()

@@ -31,14 +31,19 @@ std::string what_was_tried(const OomReport& report) {
   return text;
 }
 
+/// Only what is not so already.
 std::string advice_on_fragmentation(const OomReport& report) {
-  if (!report.tried.remap) return "set remap:True";
-  if (!report.tried.compaction && report.pinned_bytes < report.allocated_bytes) {
-    return "set native_compact:True";
-  }
-  if (report.page_bytes > 2 * MiB) return "lower segment_size_mb";
-  if (report.pinned_bytes != 0) return "allocate blocks as movable, and unpin those not in use";
-  return "turn the small pool off, as each pool keeps a part of a page";
+  std::string advice;
+  const auto add = [&](bool applies, const char* text) {
+    if (applies) advice += (advice.empty() ? "" : ", or ") + std::string(text);
+  };
+  add(!report.tried.remap, "set remap:True");
+  add(!report.tried.compaction && report.pinned_bytes < report.allocated_bytes,
+      "set native_compact:True");
+  add(report.page_bytes > 2 * MiB, "lower segment_size_mb");
+  add(report.pinned_bytes != 0, "make more blocks movable");
+  add(advice.empty(), "turn the small pool off, as each pool keeps a part of a page");
+  return advice;
 }
 
 std::string cause_and_advice(const OomReport& report) {

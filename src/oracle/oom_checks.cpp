@@ -66,13 +66,18 @@ void check_cause(const OomReport& report, const Scene& scene) {
 
   const Bytes needed = state.stats.allocated_bytes.current + scene.request_size();
   const bool enough = !state.system_path && needed <= scene.obtainable_pages() * state.page_bytes;
-  // Under a fault, or beside another process, the allocator could get less than the mock shows now.
-  require(step.faulted() || enough == (report.cause == Cause::fragmentation) ||
-              (!enough && scene.mock.creatable_bytes(step.device()) == 0 &&
-               needed <= state.stats.reserved_bytes.peak),
-          Invariant::oom_report, "the cause is given as {}, with {} bytes needed",
-          name_of(report.cause), needed);
-  if (step.faulted() || report.cause == Cause::fragmentation) return;
+  // Under a fault the allocator could get less than the mock shows. Beside another process, which
+  // takes whatever is given back, it may have had more than it can have now.
+  const Bytes peak = state.stats.reserved_bytes.peak;
+  const bool had_more = !state.system_path && scene.mock.creatable_bytes(step.device()) == 0 &&
+                        peak > report.reserved_bytes;
+  if (step.faulted() || (had_more && report.cause == Cause::fragmentation && needed <= peak))
+    return;
+  require(enough == (report.cause == Cause::fragmentation), Invariant::oom_report,
+          "the cause is given as {}, with {} bytes needed", name_of(report.cause), needed);
+  if (report.cause == Cause::fragmentation) return;
+  if (had_more && report.cause == Cause::limit && peak + state.page_bytes > scene.limit_bytes())
+    return;
   Bytes more = system_size(scene);
   if (!state.system_path) {
     // A request that could never fit is refused as a whole; any other, at the first page too many.

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# clang-format, clang-tidy, ruff and mypy, with warnings as errors. The C++ style is that of
+# version 14 of the clang tools, which Debian 12 has.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+ci/install-packages.sh test lint
+files() { git ls-files --cached --others --exclude-standard "$@"; }
+
+files '*.h' '*.cpp' | xargs clang-format --dry-run --Werror
+
+if [[ ! -x build/lint/bin/mypy ]]; then
+  python3 -m venv build/lint
+  build/lint/bin/pip install --quiet --disable-pip-version-check 'ruff==0.14.*' 'mypy==1.18.*'
+fi
+build/lint/bin/ruff check --quiet .
+build/lint/bin/ruff format --quiet --diff .
+files '*.py' ':!tests' | xargs build/lint/bin/mypy --strict --cache-dir build/lint/cache
+
+# The compiler has its own say on warnings, and GCC's flags are not all Clang's.
+cmake --preset asan --log-level=WARNING >/dev/null
+files '*.cpp' | xargs -P "$(nproc)" -n 4 clang-tidy -p build/asan --quiet \
+  --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics

@@ -1,0 +1,45 @@
+"""Runs the vmmref that CTest names in $VMMREF."""
+
+import json
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TRACES = ROOT / "traces"
+PROGRAMS = ROOT / "tests" / "programs"
+
+
+class CommandTest(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def vmmref(self, *arguments, status=0, stdin=b"", env=None):
+        done = subprocess.run(
+            [os.environ["VMMREF"], *map(str, arguments)],
+            input=stdin,
+            capture_output=True,
+            cwd=self.folder,
+            env={**os.environ, **(env or {})},
+            check=False,
+        )
+        out, err = done.stdout.decode(), done.stderr.decode()
+        self.assertEqual(done.returncode, status, out + err)
+        return out, err
+
+    def json(self, *arguments, **options):
+        return json.loads(self.vmmref(*arguments, "--json", **options)[0])
+
+    def refused(self, *arguments, **options):
+        out, err = self.vmmref(*arguments, status=2, **options)
+        self.assertEqual(out, "")
+        return err
+
+    def program(self, body):
+        path = self.folder / "program.vmm"
+        path.write_text("vmmref-program 1\n" + body)
+        return path

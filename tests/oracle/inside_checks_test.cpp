@@ -1,0 +1,183 @@
+// Each inside checker is seen to fire.
+#include <gtest/gtest.h>
+
+#include "oracle/wrong_allocators.h"
+
+namespace vmmref {
+namespace {
+
+/// Shows a spoiled snapshot once it has compacted.
+class Spoiled : public ReferenceSubject {
+ public:
+  using Spoil = std::function<void(Snapshot&)>;
+  Spoiled(Driver& driver, const std::string& config, const Callbacks& callbacks, Spoil spoil)
+      : ReferenceSubject(driver, config, callbacks), spoil_(std::move(spoil)) {}
+
+  void take_snapshot(Snapshot& snapshot, int device) override {
+    ReferenceSubject::take_snapshot(snapshot, device);
+    if (snapshot.stats.compactions != 0) spoil_(snapshot);
+  }
+
+ private:
+  Spoil spoil_;
+};
+
+TEST(InsideChecks, EachFindsItsOwnKindOfDamage) {
+  // After the compaction: b at 0, a free block, the pinned c at 2 MiB, and a free tail.
+  const Program program =
+      program_of("alloc a 1MiB\nalloc b 1MiB movable\nalloc c 1MiB\nfree a\ncompact\n");
+  using State = Block::State;
+  const std::vector<std::pair<Invariant, Spoiled::Spoil>> cases{
+      {Invariant::tiling, [](Snapshot& s) { s.pools[0].blocks[1].size -= 256; }},
+      {Invariant::tiling, [](Snapshot& s) { s.pools[0].blocks.pop_back(); }},
+      {Invariant::tiling, [](Snapshot& s) { s.pools[0].limit = 2 * MiB; }},
+      {Invariant::coalesced,
+       [](Snapshot& s) {
+         auto& blocks = s.pools[0].blocks;
+         blocks.back().size -= 256;
+         blocks.push_back({4 * MiB - 256, 256, State::pending});
+       }},
+      {Invariant::free_index, [](Snapshot& s) { s.pools[0].index.pop_back(); }},
+      {Invariant::free_index, [](Snapshot& s) { s.pools[0].index[0].offset = 0; }},
+      {Invariant::free_index, [](Snapshot& s) { s.pools[0].index[0] = s.pools[0].index[1]; }},
+      {Invariant::backing, [](Snapshot& s) { std::swap(s.pages[0].memory, s.pages[1].memory); }},
+      {Invariant::backing, [](Snapshot& s) { s.spares.push_back(Memory{99}); }},
+      {Invariant::backing, [](Snapshot& s) { s.backed[0].end += 2 * MiB; }},
+      {Invariant::backing,
+       [](Snapshot& s) {
+         s.stale.push_back({8 * MiB, 10 * MiB});
+       }},
+      {Invariant::backing, [](Snapshot& s) { ++s.events; }},
+      {Invariant::handles, [](Snapshot& s) { s.handles[0].address += 1 * MiB; }},
+      {Invariant::handles,
+       [](Snapshot& s) {
+         s.handles.push_back({7, 0});
+       }},
+      {Invariant::handles, [](Snapshot& s) { s.pools[0].blocks[0].pins = 1; }},
+      {Invariant::handles, [](Snapshot& s) { s.pools[0].blocks[0].other_streams = {Stream{9}}; }},
+      {Invariant::stats, [](Snapshot& s) { ++s.stats.growths; }},
+      {Invariant::stats, [](Snapshot& s) { ++s.stats.moved_bytes; }}};
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const auto factory = [&](Driver& driver, const std::string& config,
+                             const Callbacks& callbacks) {
+      return std::make_unique<Spoiled>(driver, config, callbacks, cases[i].second);
+    };
+    const RunResult result = run_program(program, in_process(factory));
+    ASSERT_TRUE(result.violates(cases[i].first)) << "case " << i;
+    EXPECT_EQ(result.violations[0].op_index, 4U);
+  }
+  EXPECT_TRUE(run_program(program).passed());
+}
+
+/// Compaction updates the block list and not the index, and the OOM report reads the index.
+class StaleIndex : public ReferenceSubject {
+ public:
+  using ReferenceSubject::ReferenceSubject;
+
+  Status allocate(const Request& request, bool movable, Grant& grant) override {
+    ReferenceSubject::take_snapshot(before_, 0);
+    Status status = ReferenceSubject::allocate(request, movable, grant);
+    stale_ = stats(0)->compactions != before_.stats.compactions;
+    if (!stale_ || status.report() == nullptr) return status;
+    OomReport report = *status.report();
+    report.max_free_bytes = before_.pools[0].index.back().size;
+    return {status.code(), to_text(report), report};
+  }
+  void take_snapshot(Snapshot& snapshot, int device) override {
+    ReferenceSubject::take_snapshot(snapshot, device);
+    if (stale_) snapshot.pools[0].index = before_.pools[0].index;
+  }
+
+ private:
+  Snapshot before_;
+  bool stale_ = false;
+};
+
+TEST(InsideChecks, TheOomAfterCompactionProgramFailsWhenTheIndexIsLeftStale) {
+  const Program program = regression_program("oom-after-compaction");
+  EXPECT_TRUE(run_program(program).passed());
+  const RunResult result = run_on<StaleIndex>(program);
+  EXPECT_FALSE(result.passed());
+  ASSERT_EQ(result.violations.size(), 2U);
+  EXPECT_EQ(result.violations[0].invariant, Invariant::free_index);
+  EXPECT_EQ(result.violations[1].invariant, Invariant::oom_report);
+  EXPECT_EQ(result.violations[1].message,
+            "the report gives max_free as 1048576, and it is 1572864");
+}
+
+/// Is held to the program's settings, and runs with others on top.
+Executor secretly_with(const std::string& settings) {
+  class Secretly : public ReferenceSubject {
+   public:
+    Secretly(Driver& driver, const std::string& claimed, const std::string& more,
+             const Callbacks& callbacks)
+        : ReferenceSubject(driver, claimed + "," + more, callbacks),
+          claimed_(parse_config(claimed).value()) {}
+    Traits traits() const override { return {256, true, true, true, claimed_}; }
+
+   private:
+    Config claimed_;
+  };
+  return in_process([=](Driver& driver, const std::string& config, const Callbacks& callbacks) {
+    return std::make_unique<Secretly>(driver, config, settings, callbacks);
+  });
+}
+
+TEST(InsideChecks, BestFitSeesOtherPlacementRules) {
+  const Program program = program_of("alloc a 2MiB\nalloc b 2096896\n");
+  for (const char* settings :
+       {"growth_padding:256", "min_split:512", "alignment:512", "segment_size_mb:4"}) {
+    EXPECT_TRUE(run_program(program, secretly_with(settings)).violates(Invariant::best_fit))
+        << settings;
+  }
+}
+
+TEST(InsideChecks, ThePromiseSeesASkippedRung) {
+  EXPECT_TRUE(
+      run_program(regression_program("small-pool-takes-idle-pages"), secretly_with("remap:False"))
+          .violates(Invariant::honest_oom));
+  EXPECT_TRUE(
+      run_program(
+          program_of("capacity 2MiB\nalloc a 512KiB\nalloc b 1MiB movable\nfree a\nalloc c 1MiB"),
+          secretly_with("native_compact:False"))
+          .violates(Invariant::best_fit));
+  EXPECT_TRUE(
+      run_program(program_of("config system_path:True\nalloc a 4MiB"), secretly_with("limit:1MiB"))
+          .violates(Invariant::honest_oom));
+}
+
+class UnpinsToCompact : public ReferenceSubject {
+ public:
+  using ReferenceSubject::ReferenceSubject;
+  Status compact(int device) override {
+    EXPECT_TRUE(pin({0, 1}, device, false).ok());
+    return ReferenceSubject::compact(device);
+  }
+};
+
+class SilentMoves : public ReferenceSubject {
+ public:
+  SilentMoves(Driver& driver, const std::string& config, const Callbacks& /*callbacks*/)
+      : ReferenceSubject(driver, config, {}) {}
+};
+
+TEST(InsideChecks, HandlesSeesAPinnedBlockMoveAndAMoveGoUnreported) {
+  const std::string start = "alloc a 1MiB\nalloc b 1MiB movable\nfree a\n";
+  EXPECT_EQ(run_on<UnpinsToCompact>(program_of(start + "pin b\ncompact")).violations.at(0).message,
+            "block b moved while it was pinned");
+  EXPECT_EQ(run_on<SilentMoves>(program_of(start + "compact")).violations.at(0).message,
+            "1 blocks moved, but 0 moves were reported");
+}
+
+TEST(InsideChecks, ALongRunStillGetsThemAfterAFailure) {
+  std::string body =
+      "capacity 64GiB\nalloc a 1MiB\nalloc b 1MiB movable\nalloc big 62GiB\nfree a\n";
+  for (int i = 0; i < 40; ++i) body += "probe 1\n";
+  const Program program = program_of(body + "alloc c 4GiB\n");
+  const RunResult result =
+      run_program(program, in_process(factory_of<StaleIndex>()), {.thorough = false});
+  EXPECT_TRUE(result.violates(Invariant::free_index));
+}
+
+}  // namespace
+}  // namespace vmmref

@@ -1,0 +1,177 @@
+// What searches for violations: the sweep, the shrinker, campaigns and child processes.
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <set>
+
+#include "oracle/campaign.h"
+#include "oracle/shrinker.h"
+#include "oracle/sweep.h"
+#include "oracle/wrong_allocators.h"
+#include "support/settings.h"
+
+namespace vmmref {
+namespace {
+
+const Executor kReference = in_process(reference_subject());
+const Executor kLeaky = in_process(factory_of<Over<LeaksAfterSetAccess, Opaque>>());
+
+std::string faults_of(const Program& program) {
+  std::string text;
+  for (const Op& op : program.ops) {
+    if (std::holds_alternative<op::Fail>(op)) text += to_text(op, program).substr(5) + ";";
+  }
+  return text;
+}
+
+TEST(Sweep, FailsEachCallOnceAndPersistentlyAndThenTheCallsOfTheRollback) {
+  const auto variants = [](SweepDepth depth) {
+    std::set<std::string> seen;
+    EXPECT_TRUE(sweep(program_of("alloc a 4MiB\nexpect ok"), kReference, depth,
+                      [&](const Program& program, const RunResult& result) {
+                        EXPECT_TRUE(result.passed());
+                        EXPECT_GE(result.faults_fired, program.ops.size() - 1);
+                        return seen.insert(faults_of(program)).second;
+                      }));
+    return seen;
+  };
+  // Open, reserve, two creates, two maps and one set-access.
+  const std::set<std::string> singles = variants(SweepDepth::singles);
+  EXPECT_EQ(singles.size(), 1U + 2 * 7);
+  EXPECT_TRUE(singles.contains("") && singles.contains("cuMemMap 2;") &&
+              singles.contains("cuMemCreate 2+;"));
+  EXPECT_TRUE(variants(SweepDepth::pairs).contains("cuMemSetAccess 1+;cuMemRelease 2;"));
+}
+
+TEST(Sweep, TheReferenceSurvivesItOnEveryRegressionProgram) {
+  std::uint64_t runs = 0;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(VMMREF_SOURCE_DIR "/tests/programs")) {
+    const Program program = regression_program(entry.path().stem());
+    const std::uint64_t calls = run_program(program).driver_calls;
+    if (calls > 200) continue;
+    sweep(program, kReference, calls > 20 ? SweepDepth::singles : SweepDepth::pairs,
+          [&](const Program& variant, const RunResult& result) {
+            ++runs;
+            EXPECT_TRUE(result.violations.empty())
+                << to_text(variant) << result.violations[0].message;
+            return result.violations.empty();
+          });
+  }
+  EXPECT_GT(runs, 2000U);
+}
+
+TEST(Shrinker, LeavesOnlyWhatTheFailureNeeds) {
+  const Program program = program_of(
+      "config min_split:512,remap:False\nalloc a 1MiB movable stream=2\nalloc b 77 device=1\nuse a "
+      "stream=1\n"
+      "free a\nfail cuMemSetAccess 1+ code=CUDA_ERROR_UNKNOWN\ntrim\nalloc c 7654321 stream=3 "
+      "device=1\nexpect error\nfree b");
+  const Finding finding = make_finding(program, Invariant::stats, kLeaky, [] { return true; });
+  EXPECT_EQ(to_text(finding.program), "vmmref-program 1\nfail cuMemSetAccess 1\nalloc b0 256\n");
+  EXPECT_TRUE(finding.needs_fault());
+}
+
+CampaignResult campaign(const Executor& execute, std::uint64_t seed, std::uint64_t programs) {
+  return run_campaign(execute, {.seed = seed, .keep_going = [&](const CampaignResult& so_far) {
+                                  return so_far.programs < programs;
+                                }});
+}
+
+TEST(Campaign, FindsALeakThatNeedsAFaultAndReportsItsKindOnce) {
+  const CampaignResult result = campaign(kLeaky, 1, 600);
+  std::set<std::string> ids;
+  for (const Finding& finding : result.findings) {
+    EXPECT_TRUE(ids.insert(finding.id).second);
+    EXPECT_TRUE(run_program(parse_program(to_text(finding.program)), kLeaky)
+                    .violates(finding.violation.invariant));
+  }
+  EXPECT_TRUE(
+      std::any_of(result.findings.begin(), result.findings.end(), [](const Finding& finding) {
+        return finding.violation.invariant == Invariant::stats && finding.program.ops.size() == 2;
+      }));
+}
+
+TEST(Campaign, IsSilentOnTheReferenceAndRepeatsItself) {
+  const CampaignResult result = campaign(kReference, 2, 1500);
+  EXPECT_TRUE(result.findings.empty()) << to_text(result.findings[0].program);
+  EXPECT_EQ(result.operations, campaign(kReference, 2, 1500).operations);
+}
+
+TEST(Expect, AnUnmetOneFailsTheRunAndAnExpectedViolationPassesIt) {
+  const RunResult unmet = run_program(
+      program_of("alloc a 1\nexpect oom\nexpect ok reserved=1MiB\nexpect violation stats"));
+  ASSERT_EQ(unmet.unmet.size(), 3U);
+  EXPECT_EQ(unmet.unmet[1].message, "expected reserved=1MiB, but it is 2MiB");
+  const std::string leak = "fail cuMemSetAccess 1+\nalloc a 1\nexpect violation ";
+  EXPECT_TRUE(run_program(program_of(leak + "stats"), kLeaky).passed());
+  EXPECT_FALSE(run_program(program_of(leak + "ordered"), kLeaky).passed());
+}
+
+TEST(Probe, CountsAsAnOomButNotTowardsThePeak) {
+  const RunResult result =
+      run_program(program_of("capacity 8MiB\nalloc a 1000\nprobe 4MiB\nprobe 9MiB"));
+  EXPECT_EQ(result.peak_requested_bytes, 1000U);
+  EXPECT_EQ(result.ooms, 1U);
+  EXPECT_EQ(result.stats[0].allocated_bytes.current, 1024U);
+}
+
+TEST(Mirror, ARunOnASecondDriverGivesTheSameFigures) {
+  MockDriver gpu({.descending_addresses = true});
+  for (const char* name :
+       {"compaction-on-a-full-device-with-a-hole", "remap-fails-and-so-does-rollback", "dry-run"}) {
+    const Program program = regression_program(name);
+    const RunResult mirrored = run_program(program, {.gpu = &gpu});
+    EXPECT_TRUE(mirrored.passed()) << name;
+    EXPECT_EQ(mirrored.stats, run_program(program).stats);
+  }
+  EXPECT_GT(gpu.calls(Call::copy), 0U);
+  EXPECT_EQ(gpu.ledger(0).held_bytes, 0U);
+}
+
+template <void (*kAction)()>
+struct OnTrim : Opaque {
+  using Opaque::Opaque;
+  Status trim(int /*device*/) override {
+    kAction();
+    return {};
+  }
+};
+
+void complain_and_abort() {
+  std::fputs("Assertion `held' failed.\x1b[0m\nmore\n", stderr);
+  std::abort();
+}
+void hang() { pause(); }
+void leave() { _exit(0); }
+
+TEST(ChildProcess, MakesAViolationOfAnAbortAHangOrAnExit) {
+  const auto run = [](const SubjectFactory& factory) {
+    const RunResult result =
+        run_program(program_of("alloc a 1\ntrim"),
+                    in_child(in_process(factory), std::chrono::seconds(1)), {.log_calls = true});
+    EXPECT_TRUE(result.violates(Invariant::terminates));
+    EXPECT_EQ(result.violations.at(0).op_index, 1U);
+    EXPECT_EQ(result.calls.at(result.calls.size() - 1).record.call, Call::set_access);
+    return result.violations.at(0).message;
+  };
+  EXPECT_EQ(run(factory_of<OnTrim<complain_and_abort>>()),
+            "the subject crashed (Aborted): Assertion `held' failed.\\x1b[0m");
+  EXPECT_TRUE(mentions(run(factory_of<OnTrim<hang>>()), "hung"));
+  EXPECT_TRUE(mentions(run(factory_of<OnTrim<leave>>()), "ended the process with status 0"));
+}
+
+TEST(ChildProcess, BringsBackTheWholeResultOrTheInputError) {
+  Program program = program_of("capacity 2MiB\nalloc a 1MiB\nalloc b 2MiB\nexpect ok");
+  const RunResult here = run_program(program);
+  const RunResult there = run_program(program, in_child(kReference));
+  EXPECT_EQ(there.stats, here.stats);
+  EXPECT_EQ(there.last_oom->message, here.last_oom->message);
+  EXPECT_EQ(there.unmet.at(0).message, here.unmet.at(0).message);
+  program.config = "nonsense";
+  EXPECT_THROW(run_program(program, in_child(kReference)), InputError);
+}
+
+}  // namespace
+}  // namespace vmmref
