@@ -47,8 +47,10 @@ struct Context {
     return failure;
   }
 
-  /// Whether this many bytes could ever be reserved at once.
+  /// Whether this many bytes could be reserved at once. Every attempt asks first, so none succeeds
+  /// once the device is known to be lost: the driver's calls on virtual memory would not say so.
   Outcome allows(Bytes reserved_bytes) const {
+    if (loss) return *loss;
     if (limit_bytes && reserved_bytes > *limit_bytes) return {Outcome::Kind::over_limit};
     if (reserved_bytes > info.total_bytes) return {Outcome::Kind::device_full};
     return {};

@@ -69,8 +69,7 @@ void check_cause(const OomReport& report, const Scene& scene) {
   // Under a fault the allocator could get less than the mock shows. Beside another process, which
   // takes whatever is given back, it may have had more than it can have now.
   const Bytes peak = state.stats.reserved_bytes.peak;
-  const bool had_more = !state.system_path && scene.mock.creatable_bytes(step.device()) == 0 &&
-                        peak > report.reserved_bytes;
+  const bool had_more = !state.system_path && peak > scene.obtainable_pages() * state.page_bytes;
   if (step.faulted() || (had_more && report.cause == Cause::fragmentation && needed <= peak))
     return;
   require(enough == (report.cause == Cause::fragmentation), Invariant::oom_report,

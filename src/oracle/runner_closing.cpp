@@ -64,8 +64,11 @@ void Runner::close() {
   on_oom_.clear();
   check_all_returned();
 
+  // A lost device keeps its addresses, so not even the others are as good as new.
+  for (int device = 0; device < config_.devices; ++device) {
+    if (mock_.is_lost(device)) faulted_requests_.clear();
+  }
   for (const op::Probe& request : std::exchange(faulted_requests_, {})) {
-    if (mock_.is_lost(request.device)) continue;
     if (!probe({request.bytes, Stream::legacy, request.device}).ok()) result_.unrecovered = request;
     check_all_returned();
   }
