@@ -14,7 +14,7 @@ if(NOT rapidcheck_FOUND)
   set_tests_properties(properties PROPERTIES SKIP_REGULAR_EXPRESSION "not installed")
   return()
 endif()
-add_executable(properties main.cpp state_machine.cpp laws.cpp)
+add_executable(properties main.cpp state_machine.cpp laws.cpp contracts.cpp texts.cpp)
 target_link_libraries(properties PRIVATE vmmref::oracle rapidcheck)
 add_test(NAME properties COMMAND properties)
 set_tests_properties(properties PROPERTIES LABELS generated

@@ -2,6 +2,9 @@
 #include "properties.h"
 
 int main() {
-  const bool machine = vmmref::check_state_machine();
-  return vmmref::check_laws() && machine ? 0 : 1;
+  bool held = vmmref::check_state_machine();
+  held &= vmmref::check_laws();
+  held &= vmmref::check_contracts();
+  held &= vmmref::check_texts();
+  return held ? 0 : 1;
 }

@@ -19,5 +19,7 @@ class RapidChoices final : public Choices {
 // Each runs its properties, and says whether all held.
 bool check_state_machine();
 bool check_laws();
+bool check_contracts();
+bool check_texts();
 
 }  // namespace vmmref

@@ -1,0 +1,36 @@
+// What a caller is told about a wrong argument.
+#include <gtest/gtest.h>
+
+#include <sstream>
+
+#include "vmmref/allocator.h"
+#include "vmmref/mock_driver.h"
+
+namespace vmmref {
+namespace {
+
+TEST(Refusal, NamesTheHandleAndTheDevice) {
+  MockDriver mock({.devices = 2});
+  Allocator allocator(mock, {});
+  const Handle handle = allocator.allocate_movable({1000, Stream::legacy, 1}).value();
+  EXPECT_EQ(allocator.unpin(handle).message(), "handle 1 is not pinned on device 1");
+  EXPECT_EQ(allocator.pin({7, 1}).status().message(), "handle 7 is not live on device 1");
+  EXPECT_EQ(allocator.free(Handle{7, 0}).message(), "handle 7 is not live on device 0");
+  EXPECT_EQ(allocator.trim(5).message(), "there is no device 5; the driver has 2");
+}
+
+TEST(Refusal, NamesTheAddressInHexadecimal) {
+  MockDriver mock;
+  Allocator allocator(mock, {});
+  EXPECT_EQ(allocator.free(0xab00).message(), "no live block starts at 0xab00 on device 0");
+  EXPECT_EQ(allocator.record_stream(0xab00, Stream::legacy).message(),
+            "no live block holds 0xab00 on device 0");
+  const Address address = allocator.address(allocator.allocate_movable({1}).value()).value();
+  std::ostringstream expected;
+  expected << "the block at 0x" << std::hex << address
+           << " is movable; free it by its handle on device 0";
+  EXPECT_EQ(allocator.free(address).message(), expected.str());
+}
+
+}  // namespace
+}  // namespace vmmref
