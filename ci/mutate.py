@@ -1,0 +1,136 @@
+#!/usr/bin/env python3
+"""Changes a copy of the allocator, one mutant at a time, and reports which tests notice first.
+
+Exit status: 0 both targets are met, 1 one is missed, 2 the run could not be made.
+"""
+
+import argparse
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from mutate_faults import FAULTS
+from mutate_layers import Layer, Run, layers, run
+from mutate_source import Mutant, from_fault, mechanical
+from mutate_tree import ROOT, SetupError, Tree, allocator_sources
+
+TARGET_PERCENT = 95
+
+
+@dataclass(frozen=True)
+class Verdict:
+    # None if the mutant survived.
+    layer: Layer | None
+    run: Run
+
+
+class Judge:
+    def __init__(self, tree: Tree, check_seconds: int) -> None:
+        self.tree = tree
+        tree.configure(coverage=False)
+        self.layers = layers(tree.source, tree.binary, check_seconds)
+        self.limit_seconds: dict[str, float] = {}
+        for layer in self.layers:
+            tree.build(layer.targets)
+            clean = run(layer, check_seconds + 600)
+            if clean.failure:
+                raise SetupError(f"'{layer.name}' does not pass without a mutant: {clean.failure}")
+            self.limit_seconds[layer.name] = 3 * clean.seconds + 3
+            print(f"unchanged: {layer.name} passes in {clean.seconds:.2f} s", flush=True)
+
+    def first_to_notice(self) -> Verdict:
+        for layer in self.layers:
+            self.tree.build(layer.targets)
+            if (result := run(layer, self.limit_seconds[layer.name])).failure:
+                return Verdict(layer, result)
+        return Verdict(None, Run(0))
+
+    def require_failure_of(self, mutant: Mutant) -> None:
+        programs = next(layer for layer in self.layers if layer.name == "programs")
+        own = tuple(c for c in programs.commands if Path(c[-1]).name == mutant.program)
+        if not run(replace(programs, commands=own), self.limit_seconds["programs"]).failure:
+            raise SetupError(f"{mutant.program} does not fail under {mutant.name}")
+        print(f"    {mutant.program} fails too")
+
+    def verdicts(self, mutants: Sequence[Mutant], must_compile: bool) -> Iterator[Verdict]:
+        for mutant in mutants:
+            with self.tree.changed(mutant.file, mutant.text):
+                try:
+                    self.tree.build(["vmmref"])
+                except SetupError as error:
+                    if must_compile:
+                        raise SetupError(f"{mutant.name} does not compile: {error}") from error
+                    print(f"{mutant.name:54} does not compile; not counted", flush=True)
+                    continue
+                verdict = self.first_to_notice()
+                print(describe(mutant, verdict), flush=True)
+                if mutant.program:
+                    self.require_failure_of(mutant)
+            yield verdict
+
+
+def describe(mutant: Mutant, verdict: Verdict) -> str:
+    layer, result = verdict.layer, verdict.run
+    fate = f"{layer.name:15} {result.seconds:5.2f} s  {result.failure}" if layer else "SURVIVED"
+    return f"{mutant.name:54} {fate}" + (f"\n    {mutant.change}" if mutant.change else "")
+
+
+def summary(group: str, verdicts: Sequence[Verdict]) -> str:
+    counts = Counter(verdict.layer.name for verdict in verdicts if verdict.layer)
+    shares = ", ".join(f"{name} {count}" for name, count in counts.most_common())
+    return f"{group}: {counts.total()} of {len(verdicts)} noticed" + (shares and f" ({shares})")
+
+
+def targets_met(faults: Sequence[Verdict], sample: Sequence[Verdict]) -> bool:
+    noticed = sum(verdict.layer is not None for verdict in sample)
+    all_generated = all(verdict.layer and verdict.layer.generated for verdict in faults)
+    return all_generated and 100 * noticed >= TARGET_PERCENT * len(sample)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="run only mutants whose names hold one of these")
+    parser.add_argument("--count", type=int, default=120, help="of mechanical mutants (120)")
+    parser.add_argument("--seed", type=int, default=1, help="for drawing them (1)")
+    parser.add_argument("--seconds", type=int, default=3, help="for `vmmref check` (3)")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="for building")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build/mutation")
+    options = parser.parse_args()
+    if options.count < 0 or options.seconds < 1 or options.jobs < 1:
+        parser.error("--count must be at least 0, and --seconds and --jobs at least 1")
+    return options
+
+
+def mutate(options: argparse.Namespace) -> bool:
+    def wanted(mutant: Mutant) -> bool:
+        return not options.names or any(name in mutant.name for name in options.names)
+
+    sources = allocator_sources()
+    faults = list(filter(wanted, (from_fault(fault, sources) for fault in FAULTS)))
+    drawn = list(filter(wanted, mechanical(sources, options.seed)))
+    if not faults and not drawn:
+        raise SetupError(f"no mutant's name holds {' or '.join(options.names)}")
+    judge = Judge(Tree(options.folder, options.jobs), options.seconds)
+    known = list(judge.verdicts(faults, must_compile=True))
+    sample = list(islice(judge.verdicts(drawn, must_compile=False), options.count))
+    print(summary("known faults", known))
+    print(summary(f"mechanical, drawn from {len(drawn)}", sample))
+    return targets_met(known, sample)
+
+
+def main() -> int:
+    try:
+        return 0 if mutate(parse_options()) else 1
+    except SetupError as error:
+        print(f"mutate: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

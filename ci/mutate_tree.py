@@ -1,0 +1,77 @@
+"""A copy of the working tree with its own build, in which the allocator may be changed."""
+
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ALLOCATOR = Path("src/allocator")
+
+
+class SetupError(Exception):
+    """The run cannot start, or its result would mean nothing."""
+
+
+def output_of(*command: str | Path) -> str:
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", check=False
+        )
+    except OSError as error:
+        raise SetupError(f"cannot run {command[0]}: {error.strerror}") from error
+    if done.returncode != 0:
+        raise SetupError(f"{command[0]} failed:\n{(done.stdout + done.stderr)[-4000:]}")
+    return done.stdout
+
+
+def allocator_sources() -> dict[str, str]:
+    paths = sorted((ROOT / ALLOCATOR).iterdir())
+    return {path.name: path.read_text() for path in paths if path.suffix in (".cpp", ".h")}
+
+
+class Tree:
+    def __init__(self, folder: Path, jobs: int) -> None:
+        self.source = folder.resolve() / "tree"
+        self.binary = folder.resolve() / "build"
+        self.jobs = jobs
+
+    def refresh(self) -> None:
+        """Makes the copy equal to the working tree. What is equal already is not built again."""
+        listing = output_of("git", "-C", ROOT, "ls-files", "-zco", "--exclude-standard")
+        names = {Path(name) for name in listing.split("\0") if (ROOT / name).is_file()}
+        for path in list(self.source.rglob("*")):
+            if path.is_file() and path.relative_to(self.source) not in names:
+                path.unlink()
+        for name in names:
+            content, copy = (ROOT / name).read_bytes(), self.source / name
+            if not copy.exists() or copy.read_bytes() != content:
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(content)
+
+    def configure(self, coverage: bool) -> None:
+        self.refresh()
+        settings = {
+            "CMAKE_CXX_COMPILER": "clang++",
+            "CMAKE_CXX_COMPILER_LAUNCHER": "",  # ccache refuses precompiled headers.
+            "CMAKE_CXX_FLAGS": "-O0 -w -D_GLIBCXX_ASSERTIONS",
+            "CMAKE_EXE_LINKER_FLAGS": "-fuse-ld=lld",
+            "CMAKE_PROJECT_INCLUDE": str(self.source / "ci/mutate.cmake"),
+            "VMMREF_COVERAGE": "ON" if coverage else "OFF",
+            "VMMREF_TESTS": "ON",
+        }
+        flags = [f"-D{key}={value}" for key, value in settings.items()]
+        output_of("cmake", "-S", self.source, "-B", self.binary, "-G", "Ninja", *flags)
+
+    def build(self, targets: Iterable[str]) -> None:
+        output_of("ninja", "-C", self.binary, f"-j{self.jobs}", *targets)
+
+    @contextmanager
+    def changed(self, file: str, text: str) -> Iterator[None]:
+        path = self.source / ALLOCATOR / file
+        original = path.read_text()
+        path.write_text(text)
+        try:
+            yield
+        finally:
+            path.write_text(original)
