@@ -118,9 +118,9 @@ FAULTS = (
     Fault(
         "no-second-search-after-waiting-for-frees",
         "ladder.cpp",
-        "outcome = drain(lock, heap);\n"
-        "    if (outcome) outcome = heap.take(request, attempt.placed);",
-        "if (const Outcome drained = drain(lock, heap); !drained) outcome = drained;",
+        "if (outcome && attempt.placed.block == nullptr) outcome = heap.take(",
+        "if (outcome && attempt.placed.block == nullptr) outcome = {Outcome::Kind::device_full};"
+        " if (false) outcome = heap.take(",
     ),
     Fault(
         "a-stream-recorded-inside-a-block-is-ignored",

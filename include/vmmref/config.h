@@ -1,4 +1,4 @@
-// The allocator's settings. docs/configuration.md lists the keys of the string form.
+// The allocator's settings. docs/allocator.md lists the keys of the string form.
 #pragma once
 
 #include <cstdint>

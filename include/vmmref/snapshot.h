@@ -51,6 +51,7 @@ struct Snapshot {
     Bytes size = 0;
     Bytes offset = 0;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): it takes the implicit comparison with 0 for a pointer.
     auto operator<=>(const IndexEntry&) const = default;
   };
   /// An arena: its blocks cover [begin, end), and it can grow up to `limit`.

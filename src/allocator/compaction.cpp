@@ -1,5 +1,6 @@
 #include "allocator/compaction.h"
 
+#include <algorithm>
 #include <map>
 #include <optional>
 
@@ -184,6 +185,13 @@ class Compaction {
 };
 
 }  // namespace
+
+bool can_compact(const Pools& pools) {
+  return std::any_of(pools.arenas.begin(), pools.arenas.end(), [&](const Arena& arena) {
+    const Plan plan = make_plan(arena, pools.backing, arena.room().begin);
+    return plan.blocked || !plan.slides.empty();
+  });
+}
 
 Outcome compact(Context& context, Pools& pools, std::vector<Move>& moves) {
   Compaction compaction(context, pools);

@@ -7,6 +7,9 @@
 
 namespace vmmref {
 
+/// Whether any movable block lies above where compact() would put it.
+bool can_compact(const Pools& pools);
+
 /// Slides each movable block down to the end of the one before it, stepping over pinned blocks
 /// until it fits. A block whose new place cannot be backed stays. No work may be pending on the
 /// device.

@@ -51,7 +51,8 @@ struct Context {
   /// once the device is known to be lost: the driver's calls on virtual memory would not say so.
   Outcome allows(Bytes reserved_bytes) const {
     if (loss) return *loss;
-    if (limit_bytes && reserved_bytes > *limit_bytes) return {Outcome::Kind::over_limit};
+    const bool limit_binds = limit_bytes && *limit_bytes < info.total_bytes;
+    if (limit_binds && reserved_bytes > *limit_bytes) return {Outcome::Kind::over_limit};
     if (reserved_bytes > info.total_bytes) return {Outcome::Kind::device_full};
     return {};
   }

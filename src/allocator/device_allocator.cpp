@@ -109,8 +109,7 @@ Status DeviceAllocator::free(const Allocation& allocation) {
   context_.stats.requested_bytes.current -= placed.block->requested_bytes;
   context_.stats.allocated_bytes.current -= placed.block->size;
   heap_->free(placed);
-  ++openings_;
-  opened_.notify_all();
+  wake_waiters();
   return {};
 }
 
@@ -124,8 +123,7 @@ Expected<Address> DeviceAllocator::pin(std::uint64_t handle, int pins) {
   if (pins < 0) {
     if (block.pins == 0) return invalid("handle " + std::to_string(handle) + " is not pinned");
     --block.pins;
-    ++openings_;
-    opened_.notify_all();
+    wake_waiters();
   }
   return entry->second;
 }
@@ -142,6 +140,11 @@ Status DeviceAllocator::record_stream(Address address, Stream stream) {
   return {};
 }
 
+void DeviceAllocator::wake_waiters() {
+  ++openings_;
+  changed_.notify_all();
+}
+
 void DeviceAllocator::publish(const std::vector<Move>& moves) {
   if (moves.empty()) return;
   ++context_.stats.compactions;
@@ -149,6 +152,7 @@ void DeviceAllocator::publish(const std::vector<Move>& moves) {
     handles_.at(move.handle.id) = move.to;
     context_.stats.moved_bytes += move.bytes;
   }
+  wake_waiters();
   if (callbacks_.on_moves) callbacks_.on_moves(moves);
 }
 

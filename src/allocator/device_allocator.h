@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <shared_mutex>
+#include <set>
 #include <vector>
 
 #include "allocator/heap.h"
@@ -60,13 +60,14 @@ class DeviceAllocator {
   Status invalid(const std::string& what) const;
   Status check_stream(Stream stream) const;
   void describe(Snapshot& snapshot) const;
+  void wake_waiters();
   void publish(const std::vector<Move>& moves);
 
   /// Climbs again after the callback and after each free by another thread, until the deadline.
   Status allocate_slowly(Lock& lock, const Request& request, Placed& placed);
   Attempt climb(Lock& lock, Heap& heap, const Request& request);
-  /// Waits for the heap's pending frees.
-  Outcome drain(Lock& lock, Heap& heap);
+  /// Waits until the heap has no pending frees, or `enough` says so after a wait.
+  Outcome drain(Lock& lock, Heap& heap, const std::function<bool()>& enough = {});
   Outcome wait_for(const std::vector<Snapshot::Progress>& streams, Lock* unlock);
   OomReport make_report(const Request& request, const Attempt& attempt, OomReport::Tried tried);
 
@@ -77,13 +78,13 @@ class DeviceAllocator {
   std::unique_ptr<Heap> heap_;
   std::map<std::uint64_t, Address> handles_;
   std::uint64_t last_handle_ = 0;
-  /// Counts frees and unpins. A waiter compares it with its value at the last attempt, so that a
-  /// free which lands before the wait begins is not missed.
+  /// Counts what may have made room: frees, unpins, trims and moves. A waiter compares it with its
+  /// value at the last attempt, so that one which lands before the wait begins is not missed.
   std::uint64_t openings_ = 0;
-  std::condition_variable opened_;
-  /// Shared by threads that wait for streams without mutex_, so that retire_stream can outwait
-  /// them.
-  std::shared_mutex stream_waits_;
+  /// The streams that threads are waiting for without mutex_, and which must outlive those waits.
+  std::multiset<Stream> awaited_;
+  /// Signalled when either of the two changes.
+  std::condition_variable changed_;
 };
 
 }  // namespace vmmref

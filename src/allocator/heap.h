@@ -52,6 +52,7 @@ class Heap {
   /// The streams that have unfinished frees. The caller waits for them, and hands the list back.
   virtual std::vector<Snapshot::Progress> unfinished() const { return {}; }
   virtual void finish(const std::vector<Snapshot::Progress>& /*streams*/) {}
+  /// No free may be pending.
   virtual Outcome compact(std::vector<Move>& /*moves*/) { return {}; }
   virtual Outcome trim() { return tidy(); }
 };

@@ -9,6 +9,8 @@
 namespace vmmref {
 namespace {
 
+constexpr int kMostWaits = 16;
+
 /// Whether this thread is inside an OOM callback.
 thread_local bool in_callback = false;
 
@@ -23,27 +25,29 @@ void call_back(const Callbacks& callbacks, const OomReport& report) {
 }  // namespace
 
 Outcome DeviceAllocator::wait_for(const std::vector<Snapshot::Progress>& streams, Lock* unlock) {
-  std::shared_lock waiting(stream_waits_);
+  for (const Snapshot::Progress& each : streams) awaited_.insert(each.stream);
   if (unlock != nullptr) unlock->unlock();
   Result result = Result::success;
   for (auto it = streams.begin(); it != streams.end() && result == Result::success; ++it) {
     result = context_.driver->synchronize_stream(context_.device, it->stream);
   }
-  waiting.unlock();
   if (unlock != nullptr) unlock->lock();
+  for (const Snapshot::Progress& each : streams) awaited_.erase(awaited_.find(each.stream));
+  changed_.notify_all();
   return context_.check(Call::synchronize_stream, result);
 }
 
-Outcome DeviceAllocator::drain(Lock& lock, Heap& heap) {
-  // The long wait lets other threads in. What they free meanwhile is waited for under the lock, as
-  // they could otherwise keep this thread here for ever.
-  for (Lock* unlock : {&lock, static_cast<Lock*>(nullptr)}) {
+Outcome DeviceAllocator::drain(Lock& lock, Heap& heap, const std::function<bool()>& enough) {
+  // A wait lets other threads in, and what they free needs another. The last one keeps the lock, as
+  // they could otherwise hold this thread here for ever.
+  for (int waits = 1;; ++waits) {
     const std::vector<Snapshot::Progress> streams = heap.unfinished();
-    if (streams.empty()) break;
-    if (const Outcome outcome = wait_for(streams, unlock); !outcome) return outcome;
+    if (streams.empty()) return {};
+    const Outcome outcome = wait_for(streams, waits < kMostWaits ? &lock : nullptr);
+    if (!outcome) return outcome;
     heap.finish(streams);
+    if (enough && !heap.unfinished().empty() && enough()) return {};
   }
-  return {};
 }
 
 DeviceAllocator::Attempt DeviceAllocator::climb(Lock& lock, Heap& heap, const Request& request) {
@@ -52,8 +56,9 @@ DeviceAllocator::Attempt DeviceAllocator::climb(Lock& lock, Heap& heap, const Re
   heap.reap();
   outcome = heap.take(request, attempt.placed);
   if (outcome.is_shortage()) {
-    outcome = drain(lock, heap);
-    if (outcome) outcome = heap.take(request, attempt.placed);
+    outcome =
+        drain(lock, heap, [&] { return static_cast<bool>(heap.take(request, attempt.placed)); });
+    if (outcome && attempt.placed.block == nullptr) outcome = heap.take(request, attempt.placed);
   }
   if (outcome.is_shortage() && context_.config.native_compact) {
     const Outcome compacted = heap.compact(attempt.moves);
@@ -70,7 +75,9 @@ DeviceAllocator::Attempt DeviceAllocator::climb(Lock& lock, Heap& heap, const Re
 Status DeviceAllocator::allocate_slowly(Lock& lock, const Request& request, Placed& placed) {
   using std::chrono::milliseconds;
   Clock& clock = context_.driver->clock();
-  const milliseconds timeout(context_.config.retry_timeout_ms);
+  // No free will help a request that is larger than the device or the limit.
+  const bool can_ever_fit = static_cast<bool>(context_.allows(request.bytes));
+  const milliseconds timeout(can_ever_fit ? context_.config.retry_timeout_ms : 0);
   std::optional<Clock::Time> wait_start;
   Bytes allocated_at_callback = ~Bytes{0};
   OomReport::Tried tried;
@@ -98,7 +105,7 @@ Status DeviceAllocator::allocate_slowly(Lock& lock, const Request& request, Plac
     if (now - *wait_start < timeout) {
       // The lock has been held since the last rung, so no free lies between it and this reading.
       const std::uint64_t seen = openings_;
-      clock.wait_until(opened_, lock, *wait_start + timeout, [&] { return openings_ != seen; });
+      clock.wait_until(changed_, lock, *wait_start + timeout, [&] { return openings_ != seen; });
       tried.waited_ms = std::chrono::duration_cast<milliseconds>(clock.now() - *wait_start).count();
       continue;
     }
@@ -162,6 +169,7 @@ Status DeviceAllocator::trim() {
   if (!heap_) return {};
   Outcome outcome = drain(lock, *heap_);
   if (outcome) outcome = heap_->trim();
+  wake_waiters();
   return outcome ? Status{} : failure(outcome);
 }
 
@@ -172,9 +180,8 @@ Status DeviceAllocator::retire_stream(Stream stream) {
   if (!heap_) return {};
   if (const Outcome outcome = wait_for({{stream}}, &lock); !outcome) return failure(outcome);
   heap_->retire(stream);
-  lock.unlock();
   // Another thread may have listed the stream just before, and still be waiting for it.
-  const std::unique_lock last_waiter_gone(stream_waits_);
+  changed_.wait(lock, [&] { return !awaited_.contains(stream); });
   return {};
 }
 

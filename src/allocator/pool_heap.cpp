@@ -45,7 +45,9 @@ class PoolHeap final : public Heap {
 
   Outcome take(const Request& request, Placed& placed) override {
     const Bytes size = size_for(request);
-    if (const Outcome outcome = context_.allows(size); !outcome) return outcome;
+    // Spares a hopeless request from taking all of the device's pages only to give them back.
+    const Bytes least = context_.stats.allocated_bytes.current + size;
+    if (const Outcome outcome = context_.allows(least); !outcome) return outcome;
     if (const Outcome outcome = reserve(); !outcome) return outcome;
     Arena& arena = arena_for(request);
     const Arena::Spot spot = arena.find(size, request.stream);
@@ -103,13 +105,12 @@ class PoolHeap final : public Heap {
   }
 
   Outcome compact(std::vector<Move>& moves) override {
-    if (!any_block([](const Block& block) { return block.can_move(); })) return {};
+    if (!can_compact(pools_)) return {};
     // Work on a live block can be on any stream, and the allocator has no event that covers it.
     const Result result = context_.driver->synchronize_device(context_.device);
     if (const Outcome outcome = context_.check(Call::synchronize_device, result); !outcome) {
       return outcome;
     }
-    finish(unfinished());
     return vmmref::compact(context_, pools_, moves);
   }
 
@@ -181,8 +182,8 @@ class PoolHeap final : public Heap {
     });
   }
 
-  /// Reserves addresses for all pools at once, and settles for half as many each time it is
-  /// refused.
+  /// Reserves addresses for all pools at once. Each time it is refused it settles for half as many,
+  /// stopping at the device's size on the way.
   Outcome reserve() {
     if (!pools_.arenas.empty()) return {};
     const Config& config = context_.config;
@@ -190,10 +191,11 @@ class PoolHeap final : public Heap {
                              ? config.address_reservation_bytes
                              : std::max(1 * TiB, 16 * context_.info.total_bytes);
     std::uint64_t pages = page().touched({0, wanted}).count();
-    for (;; pages /= 2) {
+    const std::uint64_t device = page().touched({0, context_.info.total_bytes}).count();
+    for (;; pages = pages > device ? std::max(pages / 2, device) : pages / 2) {
       const Outcome outcome = pools_.backing.reserve(context_, pages * pool_count());
       if (outcome) break;
-      if (!outcome.is_shortage() || pages == 1) return outcome;
+      if (!outcome.is_shortage() || pages <= 1) return outcome;
     }
     const Arena::Rules rules{page(), config.growth_padding_bytes, config.min_split_bytes};
     for (std::uint64_t pool = 0; pool < pool_count(); ++pool) {

@@ -1,4 +1,5 @@
 // The OOM report and the usage line as text.
+#include <algorithm>
 #include <array>
 #include <locale>
 #include <sstream>
@@ -41,7 +42,9 @@ std::string advice_on_fragmentation(const OomReport& report) {
   add(!report.tried.compaction && report.pinned_bytes < report.allocated_bytes,
       "set native_compact:True");
   add(report.page_bytes > 2 * MiB, "lower segment_size_mb");
-  add(report.pinned_bytes != 0, "make more blocks movable");
+  add(report.pinned_bytes != 0, report.tried.compaction
+                                    ? "make more blocks movable"
+                                    : "make more blocks movable with native_compact:True");
   add(advice.empty(), "turn the small pool off, as each pool keeps a part of a page");
   return advice;
 }
@@ -63,6 +66,14 @@ std::string cause_and_advice(const OomReport& report) {
   }
   if (report.request_bytes > report.device_total_bytes) {
     return "The device is too small: the request alone exceeds it; ask for less.";
+  }
+  const Bytes left = report.device_free_bytes.value_or(0);
+  const Bytes page = std::max(report.page_bytes, 2 * MiB);
+  if (left >= report.request_bytes + 3 * page) {
+    return "The driver refused although it reports enough free memory; try again.";
+  }
+  if (left >= report.request_bytes && page > 2 * MiB) {
+    return "The device is too full for whole pages; lower segment_size_mb.";
   }
   return "The device is full: the driver would give no more; free memory, here or in other "
          "processes, or ask for less.";

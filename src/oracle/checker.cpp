@@ -74,7 +74,10 @@ void Checker::end(Step& step) {
 void Checker::check_inside(const Step& step, Device& device) {
   Snapshot& state = device.after;
   subject_.take_snapshot(state, step.device());
-  allowance_ -= static_cast<std::int64_t>(state.pages.size() + shadow_.by_address.size());
+  std::size_t cost = state.pages.size() + state.spares.size();
+  for (const Snapshot::Pool& pool : state.pools)
+    cost += pool.blocks.size() * (1 + state.progress.size() / 8);
+  allowance_ -= static_cast<std::int64_t>(cost);
   if (!attempt([&] { check_tiling(state, *config_); })) return;
   attempt([&] { check_coalesced(state); });
   attempt([&] { check_free_index(state); });

@@ -24,6 +24,10 @@ Bytes system_size(const Scene& scene) {
   return scene.request_size() + std::max<Bytes>(scene.config.alignment_bytes, 256) - 256;
 }
 
+Bytes ceiling(const Scene& scene) {
+  return std::min(scene.limit_bytes().value_or(~Bytes{0}), scene.total_bytes);
+}
+
 bool passes_limit(const Scene& scene, Bytes more) {
   return scene.state.stats.reserved_bytes.current + more > scene.limit_bytes().value_or(~Bytes{0});
 }
@@ -79,14 +83,14 @@ void check_cause(const OomReport& report, const Scene& scene) {
     return;
   Bytes more = system_size(scene);
   if (!state.system_path) {
-    // A request that could never fit is refused as a whole; any other, at the first page too many.
-    const bool hopeless =
-        scene.request_size() > std::min(scene.limit_bytes().value_or(~Bytes{0}), scene.total_bytes);
+    // A request that cannot fit beside the live blocks is refused as a whole; any other, at the
+    // first page too many.
     const Bytes wanted =
-        hopeless ? scene.request_size() : (scene.obtainable_pages() + 1) * state.page_bytes;
+        needed > ceiling(scene) ? needed : (scene.obtainable_pages() + 1) * state.page_bytes;
     more = wanted - report.reserved_bytes;
   }
-  require(passes_limit(scene, more) == (report.cause == Cause::limit), Invariant::oom_report,
+  const bool limited = passes_limit(scene, more) && ceiling(scene) < scene.total_bytes;
+  require(limited == (report.cause == Cause::limit), Invariant::oom_report,
           "the cause is given as {}, with {} more bytes wanted", name_of(report.cause), more);
 }
 
@@ -121,6 +125,7 @@ void check_promise(const Scene& scene) {
   const model::Pool& pool = state.pools[scene.request_pool()];
   const auto choice = model::choose(pool, scene.rules(), request.bytes, request.stream);
   if (addresses) return check_addresses_ran_out(scene, choice);
+  if (state.stats.allocated_bytes.current + scene.request_size() > obtainable * page) return;
 
   const Bytes begin = choice.offset / page * page;
   const Bytes end = model::rounded(choice.end(), page);
@@ -174,7 +179,8 @@ void check_report(const OomReport& report, const Scene& scene, Bytes device_free
   same("'compaction tried'", report.tried.compaction,
        scene.config.native_compact && !state.system_path);
   if (!scene.step.interrupted)
-    same("the time waited", report.tried.waited_ms, scene.config.retry_timeout_ms);
+    same("the time waited", report.tried.waited_ms,
+         scene.step.request.bytes > ceiling(scene) ? 0 : scene.config.retry_timeout_ms);
   if (report.device_free_bytes || !scene.step.faulted()) {
     same("the device's free memory", report.device_free_bytes.value_or(~Bytes{0}),
          device_free_bytes);

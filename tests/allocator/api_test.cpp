@@ -218,6 +218,46 @@ TEST(Retry, FourHoldersTakeTurnsOnTheVirtualClock) {
   EXPECT_EQ(mock.clock().now(), milliseconds(160));
 }
 
+TEST(Retry, ATrimOrACompactionWakesTheWaiter) {
+  for (const bool trim : {true, false}) {
+    MockDriver mock({.capacity_bytes = 6 * MiB});
+    Allocator allocator(mock, settings("remap:False,native_compact:False,retry_timeout_ms:100"));
+    const Address gap = allocator.allocate({2 * MiB}).value();
+    ASSERT_TRUE(allocator.allocate_movable({2 * MiB}).ok() && allocator.free(gap).ok());
+    mock.clock().after(std::chrono::milliseconds(7), [&] {
+      EXPECT_TRUE(trim ? allocator.trim().ok() : allocator.compact().ok());
+    });
+    EXPECT_TRUE(allocator.allocate({4 * MiB}).ok());
+    EXPECT_EQ(mock.clock().now(), std::chrono::milliseconds(7));
+  }
+}
+
+TEST(Retry, AHopelessRequestTakesNoPagesAndAnImpossibleOneDoesNotWait) {
+  MockDriver mock({.capacity_bytes = 64 * MiB});
+  Allocator allocator(mock, settings("retry_timeout_ms:100"));
+  ASSERT_TRUE(allocator.allocate_movable({2 * MiB}).ok());
+  EXPECT_FALSE(allocator.allocate({65 * MiB}).ok());
+  EXPECT_EQ(mock.clock().now(), std::chrono::milliseconds(0));
+  EXPECT_FALSE(allocator.allocate({63 * MiB}).ok());
+  EXPECT_EQ(mock.clock().now(), std::chrono::milliseconds(100));
+  EXPECT_EQ(mock.calls(Call::create), 1U);
+  EXPECT_EQ(mock.calls(Call::synchronize_device), 0U);
+}
+
+TEST(Paddle, FourRequestsAndTwoFreesLeaveFourBlocks) {
+  MockDriver mock;
+  Allocator allocator(mock, settings("preset:paddle"));
+  std::vector<Address> blocks;
+  for (const Bytes gigabytes : {1, 2, 1, 2})
+    blocks.push_back(allocator.allocate({gigabytes * 1'000'000'000}).value());
+  ASSERT_TRUE(allocator.free(blocks[0]).ok() && allocator.free(blocks[3]).ok());
+  Snapshot state;
+  allocator.take_snapshot(state);
+  ASSERT_EQ(state.pools[0].blocks.size(), 4U);
+  EXPECT_EQ(state.pools[0].blocks[0].size, 1'000'000'000U);
+  EXPECT_EQ(state.pools[0].blocks[3].size, 2'002'049'024U);
+}
+
 TEST(Retry, AnUnpinWakesTheWaiter) {
   MockDriver mock({.capacity_bytes = 2 * MiB});
   Allocator allocator(mock, settings("retry_timeout_ms:100"));

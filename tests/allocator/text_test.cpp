@@ -138,13 +138,14 @@ TEST(OomText, HasTheFiguresWhatWasTriedAndTheCause) {
 
 TEST(OomText, GivesOnlyAdviceThatApplies) {
   EXPECT_TRUE(oom_text("native_compact:False", false, 5 * MiB)
-                  .ends_with("piece; make more blocks movable."));
+                  .ends_with("piece; make more blocks movable with native_compact:True."));
   EXPECT_TRUE(oom_text("segment_size_mb:4", false, 5 * MiB)
                   .ends_with("piece; lower segment_size_mb, or make more blocks movable."));
   EXPECT_TRUE(mentions(oom_text("", true, 7 * MiB), "idle pages, compaction\nThe device is full"));
   EXPECT_TRUE(mentions(oom_text("", true, 8 * MiB), "The device is full"));
   EXPECT_TRUE(mentions(oom_text("", true, 9 * MiB), "The device is too small"));
-  EXPECT_TRUE(mentions(oom_text("limit:8MiB", true, 7 * MiB), "would pass the limit of 8.00 MiB"));
+  EXPECT_TRUE(mentions(oom_text("limit:8MiB", true, 7 * MiB), "The device is full"));
+  EXPECT_TRUE(mentions(oom_text("address_reservation:8MiB", false, 7 * MiB), "The device is full"));
   const std::string addresses = oom_text("address_reservation:8MiB", false, 5 * MiB);
   EXPECT_TRUE(addresses.starts_with("Out of addresses") &&
               mentions(addresses, "raise address_reservation"));
@@ -153,6 +154,22 @@ TEST(OomText, GivesOnlyAdviceThatApplies) {
   EXPECT_TRUE(mentions(to_text(report), "turn the small pool off"));
   EXPECT_TRUE(mentions(to_text(report), "an unknown amount free") &&
               mentions(to_text(report), "tried: cuMemAlloc"));
+}
+
+TEST(OomText, DoesNotCallADeviceWithRoomFull) {
+  const auto last_line = [](const char* text, bool refuse) {
+    MockDriver mock({.capacity_bytes = 100 * MiB});
+    if (refuse) mock.inject({Call::map, 1, true});
+    const std::string message =
+        Allocator(mock, settings(text)).allocate({3 * MiB}).status().message();
+    return message.substr(message.rfind('\n') + 1);
+  };
+  EXPECT_EQ(last_line("segment_size_mb:128", false),
+            "The device is too full for whole pages; lower segment_size_mb.");
+  EXPECT_EQ(last_line("", true),
+            "The driver refused although it reports enough free memory; try again.");
+  EXPECT_EQ(last_line("limit:2MiB", false),
+            "The request would pass the limit of 2.00 MiB; free memory or raise the limit.");
 }
 
 TEST(Sizes, AreReadAsPeopleWriteThem) {

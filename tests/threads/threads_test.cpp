@@ -92,7 +92,8 @@ TEST(Threads, AWaitEndsAtItsDeadline) {
   MockDriver mock({.capacity_bytes = 2 * MiB});
   RealTime driver(mock);
   Allocator allocator(driver, settings("retry_timeout_ms:30"));
-  const Status status = allocator.allocate({3 * MiB}).status();
+  ASSERT_TRUE(allocator.allocate({1}).ok());
+  const Status status = allocator.allocate({2 * MiB}).status();
   ASSERT_NE(status.report(), nullptr);
   EXPECT_GE(status.report()->tried.waited_ms, 30U);
 }
@@ -118,6 +119,26 @@ TEST(Threads, AWaitForAStreamBlocksNoFreeAndUsesWhatWasFreedMeanwhile) {
   EXPECT_TRUE(mock.take_notes().empty());
 }
 
+TEST(Threads, AFreeDuringTheWaitIsNotWaitedForIfTheFirstMadeRoom) {
+  MockDriver mock({.capacity_bytes = 4 * MiB});
+  SlowStream driver(mock);
+  Allocator allocator(driver, {});
+  const Stream one = new_stream(mock, 0);
+  const Stream two = new_stream(mock, 0);
+  const Address a = allocator.allocate({2 * MiB - 256, one}).value();
+  ASSERT_TRUE(allocator.allocate({256}).ok());
+  const Address b = allocator.allocate({2 * MiB, two}).value();
+  ASSERT_EQ(mock.fill(0, a, 256, Tag{1}, one), Result::success);
+  ASSERT_EQ(mock.fill(0, b, 256, Tag{2}, two), Result::success);
+  ASSERT_TRUE(allocator.free(a).ok());
+  auto waiter = std::async(std::launch::async, [&] { return allocator.allocate({1 * MiB}); });
+  driver.entered.get_future().wait();
+  EXPECT_TRUE(allocator.free(b).ok());
+  driver.finished.set_value();
+  EXPECT_EQ(waiter.get().value(), a);
+  EXPECT_FALSE(mock.is_finished(0, two));
+}
+
 TEST(Threads, RetiringAStreamOutwaitsAThreadThatIsWaitingForIt) {
   MockDriver mock;
   SlowStream driver(mock);
@@ -131,6 +152,7 @@ TEST(Threads, RetiringAStreamOutwaitsAThreadThatIsWaitingForIt) {
            mock.destroy_stream(0, stream) == Result::success;
   });
   EXPECT_EQ(owner.wait_for(100ms), std::future_status::timeout);
+  EXPECT_TRUE(allocator.retire_stream(new_stream(mock, 0)).ok());
   driver.finished.set_value();
   EXPECT_TRUE(trimmer.get() && owner.get());
   EXPECT_TRUE(mock.take_notes().empty());
