@@ -52,7 +52,7 @@ def is_droppable(code: str, previous: str) -> bool:
     """Whether the line is one whole statement, and not a declaration or a bare return."""
     statement = code.strip()
     whole = statement.endswith(";") and previous.endswith((";", "{", "}", ")"))
-    balanced = all(statement.count(a) == statement.count(b) for a, b in ("()", "{}"))
+    balanced = all(statement.count(a) == statement.count(b) for a, b in (("(", ")"), ("{", "}")))
     return code.startswith("  ") and whole and balanced and not KEPT.match(statement)
 
 

@@ -145,7 +145,7 @@ TEST(Threads, RetiringAStreamOutwaitsAThreadThatIsWaitingForIt) {
   Allocator allocator(driver, {});
   const Stream stream = new_stream(mock, 0);
   ASSERT_TRUE(allocator.free(allocator.allocate({1, stream}).value()).ok());
-  auto trimmer = std::async(std::launch::async, [&] { return allocator.trim().ok(); });
+  auto compactor = std::async(std::launch::async, [&] { return allocator.compact().ok(); });
   driver.entered.get_future().wait();
   auto owner = std::async(std::launch::async, [&] {
     return allocator.retire_stream(stream).ok() &&
@@ -154,7 +154,7 @@ TEST(Threads, RetiringAStreamOutwaitsAThreadThatIsWaitingForIt) {
   EXPECT_EQ(owner.wait_for(100ms), std::future_status::timeout);
   EXPECT_TRUE(allocator.retire_stream(new_stream(mock, 0)).ok());
   driver.finished.set_value();
-  EXPECT_TRUE(trimmer.get() && owner.get());
+  EXPECT_TRUE(compactor.get() && owner.get());
   EXPECT_TRUE(mock.take_notes().empty());
 }
 
