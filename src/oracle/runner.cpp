@@ -116,7 +116,8 @@ Status Runner::call(Step step, const std::function<Status()>& action) {
   // request in a dry run and for each free that can interrupt.
   const std::uint64_t pages = config_.capacity_bytes / MockDriver::kGranularityBytes;
   const std::uint64_t climbs = 2 + deferred_frees_ + (prediction_ ? prediction_->remaining : 0);
-  mock_.limit_calls((256 + 16 * pages + 8 * blocks_.size() + 4 * kMaxStreams) * climbs);
+  mock_.limit_calls((256 + 16 * pages + 8 * blocks_.size() + std::uint64_t{4} * kMaxStreams) *
+                    climbs);
 
   Step* const outer = std::exchange(current_, &step);
   checker_.begin(step);
