@@ -61,8 +61,8 @@ std::optional<Bytes> parse_size(std::string_view text) {
   const std::string_view digits = number.substr(point + 1);
   if (*unit == 1 || digits.empty() || digits.find('.') != std::string_view::npos) return {};
   Bytes fraction = 0;
-  for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit) {
-    fraction = (fraction + static_cast<Bytes>(*digit - '0') * *unit) / 10;
+  for (const char digit : std::string(digits.rbegin(), digits.rend())) {
+    fraction = (fraction + static_cast<Bytes>(digit - '0') * *unit) / 10;
   }
   return *whole * *unit + fraction;
 }
