@@ -16,7 +16,5 @@ build/lint/bin/ruff check --quiet .
 build/lint/bin/ruff format --quiet --diff .
 files '*.py' ':!tests' | xargs build/lint/bin/mypy --strict --cache-dir build/lint/cache
 
-# The compiler has its own say on warnings, and GCC's flags are not all Clang's.
 cmake --preset asan --log-level=WARNING >/dev/null
-files '*.cpp' | xargs -P "$(nproc)" -n 4 clang-tidy -p build/asan --quiet \
-  --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+files '*.cpp' | xargs ci/tidy.py build/asan

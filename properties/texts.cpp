@@ -32,7 +32,7 @@ constexpr std::array<Range, 10> kRanges{{{&Config::segment_size_mb, 2, 512},
                                          {&Config::retry_timeout_ms, 0, 86'400'000},
                                          {&Config::limit_bytes, 0, 64 * TiB}}};
 
-Config any_config(Choices& choices) {
+Config any_written_config(Choices& choices) {
   Config config;
   for (const auto& [field, least, most] : kRanges) {
     const std::uint64_t between = least + choices.below(most - least);
@@ -47,9 +47,9 @@ Config any_config(Choices& choices) {
   return config;
 }
 
-void any_config_round_trips_through_the_environment() {
+void any_written_config_round_trips_through_the_environment() {
   RapidChoices choices;
-  const Config config = any_config(choices);
+  const Config config = any_written_config(choices);
   const auto filler = [&] { return choices.among(std::array{"", " ", ",", " , ,"}); };
   const std::string lead = filler();
   setenv(kVariable, (lead + to_text(config) + filler()).c_str(), 1);
@@ -62,7 +62,7 @@ void any_config_round_trips_through_the_environment() {
 
 void a_setting_out_of_range_is_refused_by_both_constructors() {
   RapidChoices choices;
-  Config config = any_config(choices);
+  Config config = any_written_config(choices);
   const Range range = choices.among(kRanges);
   config.*range.field = choices.one_in(2) ? range.least - 1 : range.most + 1;
   MockDriver mock;
@@ -116,7 +116,7 @@ void the_usage_log_gives_each_devices_peaks() {
 
 bool check_texts() {
   bool held = rc::check("any configuration round-trips through the environment",
-                        any_config_round_trips_through_the_environment);
+                        any_written_config_round_trips_through_the_environment);
   held &= rc::check("a setting out of range is refused by both constructors",
                     a_setting_out_of_range_is_refused_by_both_constructors);
   held &=

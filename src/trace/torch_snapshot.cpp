@@ -18,7 +18,7 @@ using torch_records::Device;
 using torch_records::Entry;
 using torch_records::Rewound;
 using torch_records::Snapshot;
-using Kind = Trace::Event::Kind;
+using EventKind = Trace::Event::Kind;
 
 std::string counted(std::size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -58,7 +58,7 @@ class Importer {
 
     const std::vector<bool> trims = find_trims(device_, collects_garbage);
     for (std::size_t i = 0; i < device_.history.size(); ++i) {
-      if (trims[i]) trace_.events.push_back({.kind = Kind::trim});
+      if (trims[i]) trace_.events.push_back({.kind = EventKind::trim});
       follow(device_.history[i]);
     }
     warn_about_extent();
@@ -70,11 +70,13 @@ class Importer {
     const Action frees = start_.lacks_completions ? Action::free_requested : Action::free_completed;
     if (entry.action == Action::alloc) {
       if (free_block(entry.address)) ++missing_frees_;
-      trace_.events.push_back({Kind::alloc, add_block(entry.address, entry.bytes, entry.stream)});
+      trace_.events.push_back(
+          {EventKind::alloc, add_block(entry.address, entry.bytes, entry.stream)});
     } else if (entry.action == frees) {
       if (!free_block(entry.address)) ++stray_frees_;
     } else if (entry.action == Action::oom) {
-      trace_.events.push_back({Kind::failure, static_cast<std::uint32_t>(trace_.failures.size())});
+      trace_.events.push_back(
+          {EventKind::failure, static_cast<std::uint32_t>(trace_.failures.size())});
       trace_.failures.push_back(
           {entry.bytes, streams_.number(entry.stream), entry.device_free_bytes});
     }
@@ -97,7 +99,7 @@ class Importer {
     const auto found = live_.find(address);
     if (found == live_.end()) return false;
     live_bytes_ -= trace_.blocks[found->second].bytes;
-    trace_.events.push_back({Kind::free, found->second});
+    trace_.events.push_back({EventKind::free, found->second});
     live_.erase(found);
     return true;
   }

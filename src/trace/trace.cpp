@@ -5,7 +5,7 @@
 namespace vmmref {
 namespace {
 
-using Kind = Trace::Event::Kind;
+using EventKind = Trace::Event::Kind;
 
 /// Pinned blocks leave gaps, so a replay that is not about capacity gets plenty of it.
 std::optional<Bytes> ample_capacity(Bytes peak_bytes) {
@@ -20,9 +20,9 @@ op::Alloc alloc_op(const Trace& trace, BlockId id) {
 }
 
 Op to_op(const Trace& trace, Trace::Event event) {
-  if (event.kind == Kind::alloc) return alloc_op(trace, event.index);
-  if (event.kind == Kind::free) return op::Free{.block = event.index};
-  if (event.kind == Kind::trim) return op::Maintain{.action = op::Maintain::Action::trim};
+  if (event.kind == EventKind::alloc) return alloc_op(trace, event.index);
+  if (event.kind == EventKind::free) return op::Free{.block = event.index};
+  if (event.kind == EventKind::trim) return op::Maintain{.action = op::Maintain::Action::trim};
   const Trace::Failure& failure = trace.failures[event.index];
   return op::Probe{.bytes = failure.bytes, .stream = failure.stream};
 }
@@ -39,8 +39,8 @@ Bytes peak_requested_bytes(const Trace& trace) {
   Bytes live_bytes = trace.initial_bytes;
   Bytes peak_bytes = live_bytes;
   for (const Trace::Event& event : trace.events) {
-    if (event.kind == Kind::alloc) live_bytes += trace.blocks[event.index].bytes;
-    if (event.kind == Kind::free) live_bytes -= trace.blocks[event.index].bytes;
+    if (event.kind == EventKind::alloc) live_bytes += trace.blocks[event.index].bytes;
+    if (event.kind == EventKind::free) live_bytes -= trace.blocks[event.index].bytes;
     peak_bytes = std::max(peak_bytes, live_bytes);
   }
   return peak_bytes;
