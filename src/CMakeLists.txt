@@ -22,6 +22,11 @@ vmmref_layer(oracle "oracle/*.cpp" vmmref::program vmmref::mirror)
 vmmref_layer(trace "trace/*.cpp" vmmref::program ZLIB::ZLIB)
 vmmref_layer(report "report/*.cpp" vmmref::oracle vmmref::trace nlohmann_json::nlohmann_json)
 vmmref_layer(adapters "adapters/*.cpp" vmmref::oracle ${CMAKE_DL_LIBS})
+# These are compiled on first use, against the user's PyTorch or RMM.
+set(adapters_folder ${PROJECT_BINARY_DIR}/lib/vmmref/adapters)
+configure_file(adapters/plugins/torch.cpp ${adapters_folder}/torch.cpp COPYONLY)
+configure_file(adapters/plugins/rmm.cpp ${adapters_folder}/rmm.cpp COPYONLY)
+configure_file(../include/vmmref/subject.h ${adapters_folder}/vmmref/subject.h COPYONLY)
 vmmref_layer(commands "cli/commands/*.cpp" vmmref::report vmmref::adapters vmmref::cuda)
 
 add_executable(vmmref cli/main.cpp)

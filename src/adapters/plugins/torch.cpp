@@ -1,0 +1,144 @@
+// PyTorch's CUDA caching allocator as a subject. Every function makes the calls that its Python
+// counterpart makes. VMMREF_TORCH_VERSION is 211 for PyTorch 2.11.
+#include <c10/cuda/CUDAAllocatorConfig.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <set>
+#include <stdexcept>
+#include <string>
+
+#include "vmmref/subject.h"
+
+namespace c10::cuda::_internal {
+// Exported for libtorch_cuda, which is not loaded here. No header declares it.
+void setHasPrimaryContext(bool (*query)(DeviceIndex));
+}  // namespace c10::cuda::_internal
+
+namespace {
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+
+/// Keeps only the first line of PyTorch's errors. A stack trace follows it, which is slow to make,
+/// and advice about device-side assertions, which reads as if one had failed.
+template <typename Call>
+auto briefly(Call call) {
+  try {
+    return call();
+  } catch (const c10::Error& error) {
+    throw std::runtime_error(error.msg().substr(0, error.msg().find('\n')));
+  }
+}
+
+/// PyTorch reads the variable when a setting is first asked for.
+void configure(const std::string& config) {
+  if (config.find("cudaMallocAsync") != std::string::npos) {
+    throw std::runtime_error(
+        "backend:cudaMallocAsync cannot be checked: it leaves the pool to the driver, which is "
+        "the mock here");
+  }
+  setenv("PYTORCH_CUDA_ALLOC_CONF", config.c_str(), 1);
+  caching::CUDAAllocatorConfig::release_lock_on_cudamalloc();
+  // NOLINTNEXTLINE(clang-diagnostic-deprecated-declarations): its successor is too recent.
+  if (caching::CUDAAllocatorConfig::last_allocator_settings() != config) {
+    throw std::runtime_error("this release fixes its settings when it is loaded");
+  }
+}
+
+c10::DeviceIndex index_of(int device) { return static_cast<c10::DeviceIndex>(device); }
+
+}  // namespace
+
+int vmmref_subject_init(const char* config) {
+  try {
+    briefly([&] {
+      configure(config);
+      c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
+      caching::init(c10::cuda::device_count_ensure_non_zero());
+    });
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "PyTorch: %s\n", error.what());
+    return 1;
+  }
+}
+
+void* vmmref_subject_alloc(size_t bytes, int /*device*/, cudaStream_t stream) {
+  return briefly([&] { return caching::raw_alloc_with_stream(bytes, stream); });
+}
+
+void vmmref_subject_free(void* pointer, size_t /*bytes*/, int /*device*/, cudaStream_t /*stream*/) {
+  briefly([&] { caching::raw_delete(pointer); });
+}
+
+void vmmref_subject_trim(int /*device*/) {
+  briefly([] { caching::emptyCache(); });
+}
+
+void vmmref_subject_stats(int device, size_t* allocated, size_t* reserved) {
+  const auto stats = briefly([&] { return caching::getDeviceStats(index_of(device)); });
+  // The first entry is the sum over the small and the large pool.
+  *allocated = static_cast<size_t>(stats.allocated_bytes[0].current);
+  *reserved = static_cast<size_t>(stats.reserved_bytes[0].current);
+}
+
+void vmmref_subject_record_stream(void* pointer, cudaStream_t stream) {
+  briefly([&] {
+    const c10::DeviceIndex device = c10::cuda::current_device();
+    // As a tensor holds it: PyTorch ignores a pointer with any other deleter. It is only borrowed.
+    const auto borrowed = std::unique_ptr<c10::DataPtr, void (*)(c10::DataPtr*)>(
+        new c10::DataPtr(pointer, pointer, caching::get()->raw_deleter(), {c10::kCUDA, device}),
+        [](c10::DataPtr* data) {
+          data->release_context();
+          delete data;
+        });
+    caching::recordStream(*borrowed, c10::cuda::getStreamFromExternal(stream, device));
+  });
+}
+
+// Before 2.8 a MemPool was found through a context that libc10_cuda kept for itself.
+#if VMMREF_TORCH_VERSION >= 208
+
+namespace {
+
+/// The pool and device of each torch.cuda.MemPool that exists.
+std::set<std::pair<int, int>> live_pools;
+
+c10::cuda::MempoolId_t id_of(int pool) { return {0, pool}; }
+
+}  // namespace
+
+/// `with torch.cuda.use_mem_pool(pool):` around one allocation.
+void* vmmref_subject_pool_alloc(int pool, size_t bytes, int device, cudaStream_t stream) {
+  return briefly([&] {
+    if (live_pools.emplace(pool, device).second) {
+      caching::createOrIncrefPool(index_of(device), id_of(pool));
+    }
+    caching::beginAllocateToPool(index_of(device), id_of(pool), [](cudaStream_t) { return true; });
+    const auto leave = [&] {
+      caching::endAllocateToPool(index_of(device), id_of(pool));
+      caching::releasePool(index_of(device), id_of(pool));
+    };
+    void* pointer = nullptr;
+    try {
+      pointer = caching::raw_alloc_with_stream(bytes, stream);
+    } catch (...) {
+      leave();
+      throw;
+    }
+    leave();
+    return pointer;
+  });
+}
+
+/// `del pool`. Its destructor also withdraws use_on_oom, which is never set here.
+void vmmref_subject_pool_release(int pool, int device) {
+  if (live_pools.erase({pool, device}) == 0) return;
+  briefly([&] {
+    caching::releasePool(index_of(device), id_of(pool));
+    caching::emptyCache(id_of(pool));
+  });
+}
+
+#endif
