@@ -17,4 +17,5 @@ build/lint/bin/ruff format --quiet --diff .
 files '*.py' ':!tests' | xargs build/lint/bin/mypy --strict --cache-dir build/lint/cache
 
 cmake --preset asan --log-level=WARNING >/dev/null
-files '*.cpp' | xargs ci/tidy.py build/asan
+# The plugins need their peers' headers, so ci/peers.sh lints them.
+files '*.cpp' ':!src/adapters/plugins' | xargs ci/tidy.py build/asan

@@ -30,7 +30,7 @@ fs::path cache_folder() {
 std::vector<std::string> compiler_words() {
   const std::string chosen = environment_variable("CXX");
   if (chosen.empty()) {
-    for (const char* name : {"c++", "g++", "clang++"}) {
+    for (const char* name : {"g++", "c++", "clang++"}) {
       if (const auto compiler = find_program(name)) return {*compiler};
     }
     throw InputError("the adapter needs a C++20 compiler: install g++, or name one in CXX");

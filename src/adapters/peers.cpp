@@ -58,10 +58,16 @@ Paths newer_runtime(const fs::path& peer_library) {
 }  // namespace
 
 bool is_peer(std::string_view subject) {
-  return peer_name(subject) == "torch" || peer_name(subject) == "rmm";
+  return peer_name(subject) == "torch" || peer_name(subject) == "rmm" || subject == "paddle";
 }
 
 Peer prepare_peer(const std::string& subject) {
+  if (subject == "paddle") {
+    throw InputError(
+        "Paddle's wheel cannot be checked: its allocator calls a static libcudart, which a "
+        "stand-in cannot replace. Build the allocator's sources into a subject library, with "
+        "-cudart shared");
+  }
   const std::string_view name = peer_name(subject);
   std::optional<fs::path> prefix;
   if (name.size() < subject.size()) prefix = subject.substr(name.size() + 1);

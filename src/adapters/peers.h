@@ -17,11 +17,12 @@ struct Peer {
   std::vector<std::filesystem::path> preload;
 };
 
-/// Whether the name is `torch`, `rmm`, or one of those with ":PREFIX".
+/// Whether the name is `torch`, `rmm`, or one of those with ":PREFIX"; or `paddle`, which is
+/// refused with the reason.
 bool is_peer(std::string_view subject);
 
 /// Finds the peer, and builds its adapter unless that is cached. Throws InputError, which says what
-/// is missing.
+/// is missing. Removes PyTorch's variables from the environment.
 Peer prepare_peer(const std::string& subject);
 
 /// Whether Python knows of a CUDA build of PyTorch. Builds nothing.

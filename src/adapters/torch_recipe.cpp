@@ -94,12 +94,13 @@ Recipe torch_recipe(const std::optional<fs::path>& prefix) {
   includes.insert(includes.begin(), root / "include");
   // Wheels before 2.7 have libstdc++'s old std::string.
   const bool new_abi = file_bytes(libraries[1]).find("St7__cxx11") != std::string::npos;
-  return {"PyTorch " + version.text,
-          "torch",
-          includes,
-          {fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", new_abi),
-           fmt::format("-DVMMREF_TORCH_VERSION={}", version.number)},
-          libraries};
+  return {
+      "PyTorch " + version.text,
+      "torch",
+      includes,
+      {fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", new_abi),
+       fmt::format("-DVMMREF_TORCH_VERSION={}", version.number), "-Wl,-soname,libnvidia-ml.so.1"},
+      libraries};
 }
 
 }  // namespace vmmref

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -49,6 +50,26 @@ void configure(const std::string& config) {
 c10::DeviceIndex index_of(int device) { return static_cast<c10::DeviceIndex>(device); }
 
 }  // namespace
+
+// For its OOM message PyTorch opens NVML, and asserts that it knows the device. A real NVML does
+// not know the mock's, so this library takes its name, and reports a device with no process on it.
+extern "C" {
+int nvmlInit_v2() { return 0; }
+int nvmlDeviceGetHandleByPciBusId_v2(const char* /*bus*/, void** device) {
+  *device = nullptr;
+  return 0;
+}
+int nvmlDeviceGetComputeRunningProcesses(void* /*device*/, unsigned* count, void* /*processes*/) {
+  *count = 0;
+  return 0;
+}
+// These only have to exist.
+constexpr int kNvmlNotSupported = 3;
+int nvmlDeviceGetNvLinkRemoteDeviceType() { return kNvmlNotSupported; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return kNvmlNotSupported; }
+int nvmlDeviceGetGpuFabricInfoV() { return kNvmlNotSupported; }
+int nvmlSystemGetCudaDriverVersion_v2() { return kNvmlNotSupported; }
+}
 
 int vmmref_subject_init(const char* config) {
   try {
