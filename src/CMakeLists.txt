@@ -21,6 +21,7 @@ vmmref_layer(program "program/*.cpp" vmmref::allocator ${VMMREF_FMT_TARGET})
 vmmref_layer(oracle "oracle/*.cpp" vmmref::program vmmref::mirror)
 vmmref_layer(trace "trace/*.cpp" vmmref::program ZLIB::ZLIB)
 vmmref_layer(report "report/*.cpp" vmmref::oracle vmmref::trace nlohmann_json::nlohmann_json)
+add_subdirectory(shim)
 vmmref_layer(adapters "adapters/*.cpp" vmmref::oracle ${CMAKE_DL_LIBS})
 # These are compiled on first use, against the user's PyTorch or RMM.
 set(adapters_folder ${PROJECT_BINARY_DIR}/lib/vmmref/adapters)
@@ -31,6 +32,7 @@ vmmref_layer(commands "cli/commands/*.cpp" vmmref::report vmmref::adapters vmmre
 
 add_executable(vmmref cli/main.cpp)
 add_executable(vmmref::vmmref ALIAS vmmref)
+add_dependencies(vmmref vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13)
 target_link_libraries(vmmref PRIVATE vmmref::commands CLI11::CLI11)
 target_compile_definitions(vmmref PRIVATE VMMREF_VERSION="${PROJECT_VERSION}")
 set_target_properties(vmmref PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -48,12 +51,28 @@ struct Mapping {
   Memory memory = Memory::none;
 };
 
+/// A mapping or a block of cuMemAlloc, and the device that its memory is on.
+struct Located {
+  Mapping mapping;
+  int device = 0;
+};
+
+/// The values are those of CUmemAccess_flags.
+enum class Protection { none = 0, read = 1, read_write = 3 };
+
+struct StreamInfo {
+  int device = 0;
+  StreamKind kind = StreamKind::blocking;
+};
+
 /// What the process holds on one device.
 struct Ledger {
   /// In handles that are unreleased or still mapped, plus what cuMemAlloc was asked for.
   Bytes held_bytes = 0;
   Bytes address_bytes = 0;
   std::uint64_t events = 0;
+  /// What the device is charged: held_bytes with cuMemAlloc's rounding.
+  Bytes charged_bytes = 0;
 };
 
 struct CallCounts {
@@ -120,6 +139,29 @@ class MockDriver final : public Testbed {
   Result use(int device, Address address, Bytes bytes, std::chrono::microseconds time,
              Stream stream) override;
 
+  // Calls that only the stand-ins for CUDA make. Each counts as its nearest Call.
+
+  /// cuMemSetAccess, with any protection.
+  Result protect(int device, Address address, Bytes bytes, Protection protection);
+  /// cuMemRetainAllocationHandle. Not counted.
+  Result retain(Address address, Memory& memory);
+  /// A block on `owner`, for work that is ordered after this point of the stream.
+  Result allocate_async(int device, Stream stream, int owner, Bytes bytes, Address& address);
+  /// All work on the block must be ordered before this point of the stream.
+  Result free_async(int device, Stream stream, Address address);
+  /// Counts as query_event.
+  Result query_stream(int device, Stream stream);
+  /// As copy(), but each range need only be accessible to the device that it is on.
+  Result copy_between_devices(int device, const Copy& copy, Stream stream);
+  /// A memset or a copy from the host: `data`, repeated until the range is full.
+  Result write(int device, Address address, Bytes bytes, std::span<const std::byte> data,
+               Stream stream);
+  /// A copy to the host. What write() did not put there reads as 0; `tagged` says whether any of
+  /// that is a pattern of fill().
+  Result read(int device, Address address, std::span<std::byte> data, Stream stream, bool& tagged);
+  /// Waits as synchronize_stream does, for a call that is synchronous. Not counted.
+  void wait_for_stream(int device, Stream stream);
+
   // Steering. None of these is a driver call.
 
   /// Arms a fault, beside those already armed. A sticky code loses the device.
@@ -141,6 +183,7 @@ class MockDriver final : public Testbed {
 
   // Inspection. None of these is a driver call or waits for work.
 
+  const MockConfig& config() const;
   std::vector<Note> take_notes();
   /// The ranges that were unmapped, freed or copied to since the last time.
   std::vector<AddressRange> take_disturbed();
@@ -166,6 +209,13 @@ class MockDriver final : public Testbed {
   bool is_synchronized(int device, Stream stream) const;
   /// Whether all work queued on the stream has finished.
   bool is_finished(int device, Stream stream) const;
+  /// What is mapped at this address, which may lie anywhere inside it.
+  std::optional<Located> locate(Address address) const;
+  Protection protection_at(int device, Address address) const;
+  std::optional<int> device_of(Memory memory) const;
+  std::optional<int> device_of(Event event) const;
+  /// `device` only picks among the default streams.
+  std::optional<StreamInfo> stream_info(int device, Stream stream) const;
 
  private:
   struct State;

@@ -7,9 +7,7 @@ namespace vmmref::mock {
 namespace {
 
 constexpr Bytes kPage = MockDriver::kGranularityBytes;
-/// Reservations lie in [kLowest, kHighest), and cuMemAlloc's blocks in as much again above.
 constexpr Address kLowest = 4 * GiB;
-constexpr Address kHighest = Address{1} << 56;
 /// cuMemAlloc packs blocks up to this size into shared pages.
 constexpr Bytes kLargestShared = 1 * MiB;
 constexpr Bytes kPlainAlignment = 512;
@@ -26,10 +24,20 @@ constexpr Answer forgiven(const char* misuse) { return {Result::success, misuse}
 constexpr Answer kNoRoom{Result::out_of_memory};
 constexpr Answer kNoVmm{Result::not_supported};
 
+/// Allocators keep tags in a pointer's upper bits, so addresses stay below 2^47 as real ones do,
+/// unless the mock is set to be larger than that allows.
+bool fits_real_addresses(const MockConfig& config) {
+  return config.address_bytes <= 120 * TiB &&
+         config.capacity_bytes * static_cast<Bytes>(config.devices) <= 2 * TiB;
+}
+
 }  // namespace
 
 AddressSpace::AddressSpace(const MockConfig& config)
-    : config_(config), devices_(static_cast<std::size_t>(config.devices)) {}
+    : config_(config),
+      plain_{kLowest, fits_real_addresses(config) ? 5 * TiB : Address{1} << 56},
+      reservable_{plain_.end, fits_real_addresses(config) ? 126 * TiB : Address{1} << 57},
+      devices_(static_cast<std::size_t>(config.devices)) {}
 
 void AddressSpace::Device::charge(Bytes bytes, bool add) {
   const bool shared = bytes <= kLargestShared;
@@ -58,7 +66,7 @@ bool AddressSpace::can_allocate(int device, Bytes bytes) const {
 
 Ledger AddressSpace::ledger(int device) const {
   const Device& state = devices_.at(device);
-  return {state.handle_bytes + state.asked_bytes, state.address_bytes};
+  return {state.handle_bytes + state.asked_bytes, state.address_bytes, 0, state.used_bytes()};
 }
 
 bool AddressSpace::is_unreserved(Address address, Bytes bytes) const {
@@ -78,12 +86,12 @@ Address AddressSpace::find_addresses(Bytes bytes, Bytes alignment) const {
       found = lowest;
     }
   };
-  Address gap_begin = kLowest;
+  Address gap_begin = reservable_.begin;
   for (const auto& [base, reservation] : reservations_) {
     consider(gap_begin, base);
     gap_begin = base + reservation.bytes;
   }
-  consider(gap_begin, kHighest);
+  consider(gap_begin, reservable_.end);
   return found;
 }
 
@@ -95,10 +103,10 @@ Answer AddressSpace::reserve(int device, Bytes bytes, Bytes alignment, Address h
     return invalid("the alignment is not a power of two");
   }
   if (hint % kPage != 0) return invalid("the hint is off the granularity");
-  if (!can_reserve(bytes) || bytes > kHighest) return kNoRoom;
+  if (!can_reserve(bytes) || bytes > reservable_.end) return kNoRoom;
   alignment = std::max(alignment, kPage);
-  const bool hint_is_good = hint >= kLowest && hint <= kHighest - bytes && hint % alignment == 0 &&
-                            is_unreserved(hint, bytes);
+  const bool hint_is_good = hint >= reservable_.begin && hint <= reservable_.end - bytes &&
+                            hint % alignment == 0 && is_unreserved(hint, bytes);
   const Address found = hint_is_good ? hint : find_addresses(bytes, alignment);
   if (found == 0) return kNoRoom;
   base = found;
@@ -135,7 +143,7 @@ Answer AddressSpace::create(int device, Bytes bytes, Memory& memory) {
 }
 
 void AddressSpace::return_if_unused(std::map<Memory, Handle>::iterator handle) {
-  if (!handle->second.released || handle->second.mappings != 0) return;
+  if (handle->second.references != 0 || handle->second.mappings != 0) return;
   devices_.at(handle->second.device).handle_bytes -= handle->second.bytes;
   returned_.push_back({0, handle->second.physical, handle->second.bytes});
   handles_.erase(handle);
@@ -143,10 +151,34 @@ void AddressSpace::return_if_unused(std::map<Memory, Handle>::iterator handle) {
 
 Answer AddressSpace::release(Memory memory) {
   const auto it = handles_.find(memory);
-  if (it == handles_.end() || it->second.released) return invalid("the handle does not exist");
-  it->second.released = true;
+  if (it == handles_.end() || it->second.references == 0)
+    return invalid("the handle does not exist");
+  --it->second.references;
   return_if_unused(it);
   return {};
+}
+
+Answer AddressSpace::retain(Address address, Memory& memory) {
+  const std::optional<Located> found = locate(address);
+  // Not misuse: this is how a program asks whether a pointer came from cuMemMap.
+  if (!found || found->mapping.memory == Memory::none) return {Result::invalid_value};
+  memory = found->mapping.memory;
+  ++handles_.at(memory).references;
+  return {};
+}
+
+std::optional<Located> AddressSpace::locate(Address address) const {
+  const auto next = mappings_.upper_bound(address);
+  if (next == mappings_.begin()) return std::nullopt;
+  const auto& [base, mapped] = *std::prev(next);
+  if (address - base >= mapped.bytes) return std::nullopt;
+  return Located{{base, mapped.bytes, mapped.memory}, mapped.device};
+}
+
+std::optional<int> AddressSpace::device_of(Memory memory) const {
+  const auto it = handles_.find(memory);
+  if (it == handles_.end()) return std::nullopt;
+  return it->second.device;
 }
 
 AddressSpace::Coverage AddressSpace::coverage(Address address, Bytes bytes) const {
@@ -175,13 +207,13 @@ Answer AddressSpace::map(Address address, Bytes bytes, Bytes offset, Memory memo
   if (coverage(address, bytes).mapped_bytes != 0) return invalid("the range is mapped already");
 
   mappings_.emplace(address, Mapped{bytes, memory, handle.device});
-  views_.assign(address, address + bytes, {handle.physical - address, 0});
+  views_.assign(address, address + bytes, {handle.physical - address, 0, 0});
   if (handle.mappings++ != 0) ++alias_count_;
   const auto reservation = std::prev(reservations_.upper_bound(address));
   if (address + bytes > reservation->first + reservation->second.bytes) {
     return forgiven("the range runs past the end of its reservation");
   }
-  return handle.released ? forgiven("the handle has been released") : Answer{};
+  return handle.references == 0 ? forgiven("the handle has been released") : Answer{};
 }
 
 Answer AddressSpace::unmap(Address address, Bytes bytes) {
@@ -201,7 +233,7 @@ Answer AddressSpace::unmap(Address address, Bytes bytes) {
   return found.mapped_bytes == bytes ? Answer{} : forgiven("part of the range is not mapped");
 }
 
-Answer AddressSpace::set_access(int device, Address address, Bytes bytes) {
+Answer AddressSpace::set_access(int device, Address address, Bytes bytes, Protection protection) {
   if (!is_whole_pages(address, bytes)) return invalid("the range is off the granularity");
   const Coverage found = coverage(address, bytes);
   if (found.has_plain_allocation) return invalid("the range came from cuMemAlloc");
@@ -215,20 +247,39 @@ Answer AddressSpace::set_access(int device, Address address, Bytes bytes) {
   for (auto it = mappings_.find(address); end < address + bytes && it->first == end; ++it) {
     end += it->second.bytes;
   }
-  views_.update(address, end, [&](View& view) { view.access |= std::uint64_t{1} << device; });
+  const std::uint64_t bit = std::uint64_t{1} << device;
+  views_.update(address, end, [&](View& view) {
+    view.readers = protection == Protection::none ? view.readers & ~bit : view.readers | bit;
+    view.writers = protection == Protection::read_write ? view.writers | bit : view.writers & ~bit;
+  });
   return end == address + bytes ? Answer{} : forgiven("the range has a hole, where access ends");
+}
+
+// Addresses are not used again until all have been, so a stale pointer is seen as such.
+Address AddressSpace::find_plain_addresses(Bytes bytes, Bytes unit) {
+  for (int lap = 0; lap < 2; ++lap, plain_addresses_used_ = 0) {
+    for (Bytes begin = round_up(plain_addresses_used_, unit);
+         begin + bytes <= plain_.end - plain_.begin; begin += kPage) {
+      const Address address =
+          config_.descending_addresses ? plain_.end - begin - bytes : plain_.begin + begin;
+      if (coverage(address, bytes).mapped_bytes != 0) continue;
+      plain_addresses_used_ = begin + bytes;
+      return address;
+    }
+  }
+  return 0;
 }
 
 Answer AddressSpace::allocate(int device, Bytes bytes, Address& address) {
   if (bytes == 0) return {Result::invalid_value};
   if (!can_allocate(device, bytes)) return kNoRoom;
   const Bytes unit = bytes <= kLargestShared ? kPlainAlignment : kPage;
-  const Bytes begin = round_up(plain_addresses_used_, unit);
-  plain_addresses_used_ = begin + round_up(bytes, unit);
-  address = config_.descending_addresses ? 2 * kHighest - plain_addresses_used_ : kHighest + begin;
+  const Address found = find_plain_addresses(round_up(bytes, unit), unit);
+  if (found == 0) return kNoRoom;
+  address = found;
   mappings_.emplace(address, Mapped{bytes, Memory::none, device});
-  views_.assign(address, address + bytes,
-                {take_physical(bytes) - address, std::uint64_t{1} << device});
+  const std::uint64_t bit = std::uint64_t{1} << device;
+  views_.assign(address, address + bytes, {take_physical(bytes) - address, bit, bit});
   devices_.at(device).charge(bytes, true);
   return {};
 }
@@ -252,10 +303,12 @@ Answer AddressSpace::free(Address address) {
   return {};
 }
 
-bool AddressSpace::is_accessible(int device, Address address, Bytes bytes) const {
+bool AddressSpace::is_accessible(int device, Address address, Bytes bytes,
+                                 Protection needed) const {
   Bytes accessible = 0;
   views_.for_each(address, address + bytes, [&](Address begin, Address end, const View& view) {
-    if (((view.access >> device) & 1) != 0) accessible += end - begin;
+    const std::uint64_t allowed = needed == Protection::read_write ? view.writers : view.readers;
+    if (((allowed >> device) & 1) != 0) accessible += end - begin;
   });
   return accessible == bytes;
 }
@@ -264,7 +317,7 @@ std::vector<AddressRange> AddressSpace::aliases(Address address, Bytes bytes) co
   std::vector<AddressRange> found;
   if (alias_count_ == 0) return found;
   for_each_extent(address, bytes, [&](const Extent& own) {
-    for_each_extent(0, kHighest, [&](const Extent& other) {
+    for_each_extent(0, reservable_.end, [&](const Extent& other) {
       const std::uint64_t begin = std::max(own.physical, other.physical);
       const std::uint64_t end = std::min(own.physical + own.bytes, other.physical + other.bytes);
       const Address shift = other.address - other.physical;
@@ -286,7 +339,7 @@ void AddressSpace::list_mappings(int device, std::vector<Mapping>& mappings) con
 void AddressSpace::list_handles(int device, std::vector<Memory>& handles) const {
   handles.clear();
   for (const auto& [memory, handle] : handles_) {
-    if (handle.device == device && !handle.released) handles.push_back(memory);
+    if (handle.device == device && handle.references != 0) handles.push_back(memory);
   }
 }
 

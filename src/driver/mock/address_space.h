@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,7 +36,8 @@ class AddressSpace {
   Answer release(Memory memory);
   Answer map(Address address, Bytes bytes, Bytes offset, Memory memory);
   Answer unmap(Address address, Bytes bytes);
-  Answer set_access(int device, Address address, Bytes bytes);
+  Answer retain(Address address, Memory& memory);
+  Answer set_access(int device, Address address, Bytes bytes, Protection protection);
   Answer allocate(int device, Bytes bytes, Address& address);
   Answer free(Address address);
 
@@ -45,7 +47,10 @@ class AddressSpace {
   bool can_allocate(int device, Bytes bytes) const;
   bool can_reserve(Bytes bytes) const { return bytes <= config_.address_bytes - reserved_bytes_; }
   Ledger ledger(int device) const;
-  bool is_accessible(int device, Address address, Bytes bytes) const;
+  bool is_accessible(int device, Address address, Bytes bytes,
+                     Protection needed = Protection::read_write) const;
+  std::optional<Located> locate(Address address) const;
+  std::optional<int> device_of(Memory memory) const;
   /// The size of the cuMemAlloc block that starts here, and its device; 0 if there is none.
   Bytes allocation_at(Address address, int& device) const;
   std::vector<AddressRange> aliases(Address address, Bytes bytes) const;
@@ -85,7 +90,8 @@ class AddressSpace {
     Bytes bytes;
     std::uint64_t physical;
     int mappings = 0;
-    bool released = false;
+    /// From cuMemCreate and cuMemRetainAllocationHandle, less those released.
+    int references = 1;
   };
   struct Mapped {
     Bytes bytes;
@@ -95,8 +101,9 @@ class AddressSpace {
   struct View {
     /// Added to an address, modulo 2^64, it gives the physical position.
     std::uint64_t to_physical = 0;
-    /// One bit for each device that has access.
-    std::uint64_t access = 0;
+    /// One bit for each device that may read, and that may write too.
+    std::uint64_t readers = 0;
+    std::uint64_t writers = 0;
 
     bool operator==(const View&) const = default;
   };
@@ -110,10 +117,14 @@ class AddressSpace {
   Coverage coverage(Address address, Bytes bytes) const;
   bool is_unreserved(Address address, Bytes bytes) const;
   Address find_addresses(Bytes bytes, Bytes alignment) const;
+  Address find_plain_addresses(Bytes bytes, Bytes unit);
   std::uint64_t take_physical(Bytes bytes);
   void return_if_unused(std::map<Memory, Handle>::iterator handle);
 
   MockConfig config_;
+  /// Where cuMemAlloc's blocks lie, and where reservations do.
+  AddressRange plain_;
+  AddressRange reservable_;
   std::vector<Device> devices_;
   std::map<Address, Reservation> reservations_;
   Bytes reserved_bytes_ = 0;

@@ -4,6 +4,21 @@
 #include <vector>
 
 namespace vmmref::mock {
+namespace {
+
+/// Fills `to` with `data` over and over, starting `offset` bytes into that sequence.
+void repeat_into(std::span<std::byte> to, std::span<const std::byte> data, Bytes offset) {
+  offset %= data.size();
+  const Bytes period = std::min(to.size(), data.size());
+  const Bytes head = std::min(period, data.size() - offset);
+  std::copy_n(data.data() + offset, head, to.data());
+  std::copy_n(data.data(), period - head, to.data() + head);
+  for (Bytes done = period; done < to.size(); done *= 2) {
+    std::copy_n(to.data(), std::min(done, to.size() - done), to.data() + done);
+  }
+}
+
+}  // namespace
 
 void Contents::Cell::add(const Access& access) {
   for (Access& earlier : accesses) {
@@ -29,7 +44,8 @@ bool Contents::write(Address address, Bytes bytes, const std::optional<Pattern>&
                      accesses.end());
       ordered &= accesses.empty();
       cell.pattern.reset();
-      if (pattern && accesses.empty()) cell.pattern = Pattern{pattern->tag, pattern->origin - via};
+      if (pattern && accesses.empty())
+        cell.pattern = Pattern{pattern->tag, pattern->origin - via, pattern->data};
       accesses.push_back({job.work, via, true});
     });
   });
@@ -38,6 +54,33 @@ bool Contents::write(Address address, Bytes bytes, const std::optional<Pattern>&
 
 bool Contents::fill(Address address, Bytes bytes, Tag tag, const Job& job) {
   return write(address, bytes, Pattern{tag, address}, job);
+}
+
+bool Contents::store(Address address, Bytes bytes, std::span<const std::byte> data,
+                     const Job& job) {
+  auto kept = std::make_shared<const std::vector<std::byte>>(data.begin(), data.end());
+  return write(address, bytes, Pattern{Tag{}, address, std::move(kept)}, job);
+}
+
+bool Contents::load(Address address, std::span<std::byte> data, const Job& job, bool& tagged) {
+  std::fill(data.begin(), data.end(), std::byte{});
+  bool ordered = true;
+  space_.for_each_extent(address, data.size(), [&](const Extent& extent) {
+    const std::uint64_t via = extent.address - extent.physical;
+    const std::uint64_t extent_end = extent.physical + extent.bytes;
+    cells_.for_each(extent.physical, extent_end, [&](auto begin, auto end, const Cell& cell) {
+      for (const Access& access : cell.accesses) {
+        ordered &= !access.writes || job.before.covers(access.work);
+      }
+      if (!cell.pattern) return;
+      tagged |= !cell.pattern->data;
+      if (!cell.pattern->data) return;
+      repeat_into(data.subspan(begin + via - address, end - begin), *cell.pattern->data,
+                  begin - cell.pattern->origin);
+    });
+    cells_.update(extent.physical, extent_end, [&](Cell& c) { c.add({job.work, via, false}); });
+  });
+  return ordered;
 }
 
 bool Contents::copy(const Copy& copy, bool as_memmove, const Job& job) {
@@ -58,8 +101,9 @@ bool Contents::copy(const Copy& copy, bool as_memmove, const Job& job) {
       });
       ordered &= !races;
       if (races || !cell.pattern) return;
-      pieces.push_back(
-          {begin + to_target, end - begin, {cell.pattern->tag, cell.pattern->origin + to_target}});
+      pieces.push_back({begin + to_target,
+                        end - begin,
+                        {cell.pattern->tag, cell.pattern->origin + to_target, cell.pattern->data}});
     });
     cells_.update(extent.physical, extent_end, [&](Cell& c) { c.add({job.work, via, false}); });
   });

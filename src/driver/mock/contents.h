@@ -2,19 +2,16 @@
 
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "driver/mock/address_space.h"
 #include "driver/mock/range_map.h"
 #include "driver/mock/timeline.h"
 
 namespace vmmref::mock {
-
-/// A piece of work as it starts: which it is, and what happens before it.
-struct Job {
-  Work work;
-  const VectorClock& before;
-};
 
 /// What physical memory holds, and which work has touched it. Effects apply when work is queued:
 /// without a race that is what any real order gives, and with one the bytes match no tag.
@@ -24,6 +21,10 @@ class Contents {
   explicit Contents(const AddressSpace& space) : space_(space) {}
 
   bool fill(Address address, Bytes bytes, Tag tag, const Job& job);
+  /// Writes real bytes, repeated until the range is full.
+  bool store(Address address, Bytes bytes, std::span<const std::byte> data, const Job& job);
+  /// Reads what store() wrote, and 0 elsewhere. Sets `tagged` if it meets what fill() wrote.
+  bool load(Address address, std::span<std::byte> data, const Job& job, bool& tagged);
   /// `as_memmove`: an overlap is safe, and even work that only reads the source must come before.
   bool copy(const Copy& copy, bool as_memmove, const Job& job);
   /// Work by the range's owner, which may overlap the owner's other work as it likes.
@@ -38,6 +39,8 @@ class Contents {
     Tag tag{};
     /// The physical position at which the pattern's first byte would lie.
     std::uint64_t origin = 0;
+    /// If set, the pattern is these bytes over and over, and the tag means nothing.
+    std::shared_ptr<const std::vector<std::byte>> data{};
 
     bool operator==(const Pattern&) const = default;
   };

@@ -56,8 +56,22 @@ Result MockDriver::unmap(int device, Address address, Bytes bytes) {
 }
 
 Result MockDriver::set_access(int device, Address address, Bytes bytes) {
-  return state_->call({Call::set_access, device, address, bytes},
-                      [&] { return state_->space.set_access(device, address, bytes); });
+  return protect(device, address, bytes, Protection::read_write);
+}
+
+Result MockDriver::protect(int device, Address address, Bytes bytes, Protection protection) {
+  return state_->call({Call::set_access, device, address, bytes}, [&] {
+    const Answer answer = state_->space.set_access(device, address, bytes, protection);
+    if (answer.result == Result::success && protection != Protection::read_write) {
+      state_->disturbed.push_back({address, address + bytes});
+    }
+    return answer;
+  });
+}
+
+Result MockDriver::retain(Address address, Memory& memory) {
+  const std::lock_guard lock(state_->mutex);
+  return state_->conclude("cuMemRetainAllocationHandle", state_->space.retain(address, memory));
 }
 
 Result MockDriver::allocate(int device, Bytes bytes, Address& address) {
@@ -68,11 +82,45 @@ Result MockDriver::allocate(int device, Bytes bytes, Address& address) {
 Result MockDriver::free(int device, Address address) {
   return state_->call({Call::free, device, address}, [&] {
     int owner = device;
-    if (const Bytes bytes = state_->space.allocation_at(address, owner); bytes != 0) {
+    // The driver waits for the device, but not when the block is from cuMemAllocAsync.
+    if (state_->space.allocation_at(address, owner) != 0 &&
+        !state_->stream_ordered.contains(address)) {
       state_->timeline.wait_for(state_->timeline.all_work(owner));
-      state_->disturbed.push_back({address, address + bytes});
     }
-    return state_->space.free(address);
+    return state_->free_at("cuMemFree", address, state_->timeline.host());
+  });
+}
+
+Answer MockDriver::State::free_at(std::string_view name, Address address,
+                                  mock::VectorClock moment) {
+  int owner = 0;
+  if (const Bytes bytes = space.allocation_at(address, owner); bytes != 0) {
+    if (const auto allocation = stream_ordered.extract(address)) moment.join(allocation.mapped());
+    if (!contents.is_quiet(address, bytes, moment)) note_race(name, address, bytes);
+    disturbed.push_back({address, address + bytes});
+  }
+  return space.free(address);
+}
+
+Result MockDriver::allocate_async(int device, Stream stream, int owner, Bytes bytes,
+                                  Address& address) {
+  return state_->call("cuMemAllocAsync", {Call::allocate, owner, 0, bytes}, [&] {
+    mock::Timeline::Lane* lane = state_->timeline.find(device, stream);
+    if (lane == nullptr) return mock::kNoStream;
+    const Answer answer = state_->space.allocate(owner, bytes, address);
+    if (answer.result != Result::success) return answer;
+    // A real pool may hand out memory that the stream's earlier work still uses.
+    state_->contents.use(address, bytes, state_->timeline.start(*lane).work);
+    state_->stream_ordered.emplace(address, lane->clock);
+    return answer;
+  });
+}
+
+Result MockDriver::free_async(int device, Stream stream, Address address) {
+  return state_->call("cuMemFreeAsync", {Call::free, device, address}, [&] {
+    mock::Timeline::Lane* lane = state_->timeline.find(device, stream);
+    if (lane == nullptr) return mock::kNoStream;
+    return state_->free_at("cuMemFreeAsync", address, state_->timeline.submit(*lane));
   });
 }
 

@@ -113,6 +113,8 @@ void MockDriver::observe(std::function<void(const CallRecord&)> observer) {
   state_->observer = std::move(observer);
 }
 
+const MockConfig& MockDriver::config() const { return state_->config; }
+
 std::vector<Note> MockDriver::take_notes() {
   const std::lock_guard lock(state_->mutex);
   return std::exchange(state_->notes, {});
@@ -190,6 +192,38 @@ bool MockDriver::is_finished(int device, Stream stream) const {
   const std::lock_guard lock(state_->mutex);
   const auto* lane = state_->timeline.find(device, stream);
   return lane == nullptr || state_->timeline.finished().covers(lane->clock);
+}
+
+std::optional<Located> MockDriver::locate(Address address) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.locate(address);
+}
+
+Protection MockDriver::protection_at(int device, Address address) const {
+  const std::lock_guard lock(state_->mutex);
+  for (const Protection protection : {Protection::read_write, Protection::read}) {
+    if (state_->space.is_accessible(device, address, 1, protection)) return protection;
+  }
+  return Protection::none;
+}
+
+std::optional<int> MockDriver::device_of(Memory memory) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.device_of(memory);
+}
+
+std::optional<int> MockDriver::device_of(Event event) const {
+  const std::lock_guard lock(state_->mutex);
+  const auto* mark = state_->timeline.find(event);
+  if (mark == nullptr) return std::nullopt;
+  return mark->device;
+}
+
+std::optional<StreamInfo> MockDriver::stream_info(int device, Stream stream) const {
+  const std::lock_guard lock(state_->mutex);
+  const auto* lane = state_->timeline.find(device, stream);
+  if (lane == nullptr) return std::nullopt;
+  return StreamInfo{lane->device, lane->kind};
 }
 
 }  // namespace vmmref

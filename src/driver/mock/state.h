@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,11 @@
 #include "vmmref/mock_driver.h"
 
 namespace vmmref {
+
+namespace mock {
+inline constexpr Answer kNoStream{Result::invalid_handle, "the stream does not exist"};
+inline constexpr Answer kNoAccess{Result::invalid_value, "the range is not mapped and accessible"};
+}  // namespace mock
 
 /// The parts of the mock, and the steps that its calls share.
 struct MockDriver::State {
@@ -26,9 +32,15 @@ struct MockDriver::State {
   /// Runs `body`, which gives an Answer, as a driver call: counted, and open to faults.
   template <class Body>
   Result call(CallRecord record, Body&& body) {
+    return call(name_of(record.call), record, body);
+  }
+
+  /// For a call that is counted as one of another name.
+  template <class Body>
+  Result call(std::string_view name, CallRecord record, Body&& body) {
     const std::lock_guard lock(mutex);
     admit(record);
-    if (record.result == Result::success) record.result = conclude(name_of(record.call), body());
+    if (record.result == Result::success) record.result = conclude(name, body());
     if (observer && !faults.is_paused()) observer(record);
     return record.result;
   }
@@ -41,6 +53,10 @@ struct MockDriver::State {
   void admit(CallRecord& record);
   /// Notes the misuse, if any.
   Result conclude(std::string_view name, const mock::Answer& answer);
+  /// Queues a copy between ranges that are known to be accessible.
+  mock::Answer queue_copy(const Copy& copy, mock::Timeline::Lane& lane);
+  /// Frees a block of cuMemAlloc or cuMemAllocAsync, on which all work must come before `moment`.
+  mock::Answer free_at(std::string_view name, Address address, mock::VectorClock moment);
   void note_race(std::string_view what, Address address, Bytes bytes);
 
   const MockConfig config;
@@ -51,6 +67,8 @@ struct MockDriver::State {
   mock::Timeline timeline;
   mock::Contents contents;
   std::vector<Device> devices;
+  /// The blocks of cuMemAllocAsync, each with the moment of its allocation.
+  std::map<Address, mock::VectorClock> stream_ordered;
   std::uint64_t faults_fired = 0;
   std::function<void(const CallRecord&)> observer;
   std::vector<Note> notes;

@@ -82,6 +82,16 @@ const VectorClock& Timeline::submit(Lane& lane) {
   return lane.clock;
 }
 
+Job Timeline::start(Lane& lane) {
+  submit(lane);
+  return {lane.clock.advance(lane.index), lane.clock};
+}
+
+const VectorClock& Timeline::tail(Lane& lane) {
+  const bool is_legacy = lane.index == static_cast<std::uint32_t>(lane.device);
+  return is_legacy ? submit(lane) : lane.clock;
+}
+
 VectorClock Timeline::all_work(int device) const {
   VectorClock clock;
   for (const Lane& lane : lanes_) {

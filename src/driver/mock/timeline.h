@@ -33,6 +33,12 @@ class VectorClock {
   boost::container::small_vector<std::uint64_t, 8> ticks_;
 };
 
+/// A piece of work as it starts: which it is, and what happens before it.
+struct Job {
+  Work work;
+  const VectorClock& before;
+};
+
 /// Streams, events, and the order that they put on work.
 class Timeline {
  public:
@@ -63,6 +69,10 @@ class Timeline {
 
   /// Orders the stream after what the host has waited for, and after what the legacy rules demand.
   const VectorClock& submit(Lane& lane);
+  /// Queues one piece of work.
+  Job start(Lane& lane);
+  /// What a host that waits for the stream waits for.
+  const VectorClock& tail(Lane& lane);
   /// Everything queued on the device.
   VectorClock all_work(int device) const;
 

@@ -9,19 +9,14 @@ namespace {
 
 using mock::Answer;
 using mock::Job;
+using mock::kNoAccess;
+using mock::kNoStream;
 using mock::Timeline;
 
-constexpr Answer kNoStream{Result::invalid_handle, "the stream does not exist"};
 constexpr Answer kNoEvent{Result::invalid_handle, "the event does not exist"};
-constexpr Answer kNoAccess{Result::invalid_value, "the range is not mapped and accessible"};
-
-Job start(Timeline& timeline, Timeline::Lane& lane) {
-  timeline.submit(lane);
-  return {lane.clock.advance(lane.index), lane.clock};
-}
 
 bool can_copy(const mock::AddressSpace& space, int device, const Copy& copy) {
-  return space.is_accessible(device, copy.from, copy.bytes) &&
+  return space.is_accessible(device, copy.from, copy.bytes, Protection::read) &&
          space.is_accessible(device, copy.to, copy.bytes);
 }
 
@@ -110,8 +105,24 @@ Result MockDriver::synchronize_stream(int device, Stream stream) {
   return state_->call({Call::synchronize_stream, device}, [&] {
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     if (lane == nullptr) return kNoStream;
-    state_->timeline.wait_for(stream == Stream::legacy ? state_->timeline.submit(*lane)
-                                                       : lane->clock);
+    state_->timeline.wait_for(state_->timeline.tail(*lane));
+    return Answer{};
+  });
+}
+
+void MockDriver::wait_for_stream(int device, Stream stream) {
+  const std::lock_guard lock(state_->mutex);
+  Timeline& timeline = state_->timeline;
+  if (auto* lane = timeline.find(device, stream)) timeline.wait_for(timeline.tail(*lane));
+}
+
+Result MockDriver::query_stream(int device, Stream stream) {
+  return state_->call("cuStreamQuery", {Call::query_event, device}, [&] {
+    Timeline::Lane* lane = state_->timeline.find(device, stream);
+    if (lane == nullptr) return kNoStream;
+    const mock::VectorClock& tail = state_->timeline.tail(*lane);
+    if (!state_->timeline.finished().covers(tail)) return Answer{Result::not_ready};
+    state_->timeline.wait_for(tail);
     return Answer{};
   });
 }
@@ -123,19 +134,21 @@ Result MockDriver::synchronize_device(int device) {
   });
 }
 
+Answer MockDriver::State::queue_copy(const Copy& copy, Timeline::Lane& lane) {
+  if (!contents.copy(copy, false, timeline.start(lane))) note_race("a copy", copy.from, copy.bytes);
+  disturbed.push_back({copy.to, copy.to + copy.bytes});
+  if (std::max(copy.from, copy.to) - std::min(copy.from, copy.to) < copy.bytes) {
+    return {Result::success, "the source and the destination overlap"};
+  }
+  return {};
+}
+
 Result MockDriver::copy(int device, const Copy& copy, Stream stream) {
   return state_->call({Call::copy, device}, [&] {
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     if (lane == nullptr) return kNoStream;
     if (!can_copy(state_->space, lane->device, copy)) return kNoAccess;
-    if (!state_->contents.copy(copy, false, start(state_->timeline, *lane))) {
-      state_->note_race("a copy", copy.from, copy.bytes);
-    }
-    state_->disturbed.push_back({copy.to, copy.to + copy.bytes});
-    if (std::max(copy.from, copy.to) - std::min(copy.from, copy.to) < copy.bytes) {
-      return Answer{Result::success, "the source and the destination overlap"};
-    }
-    return Answer{};
+    return state_->queue_copy(copy, *lane);
   });
 }
 
@@ -146,7 +159,7 @@ Result MockDriver::move(int device, std::span<const Copy> batch) {
     }
     Timeline::Lane& lane = state_->timeline.mover(device);
     for (const Copy& copy : batch) {
-      if (!state_->contents.copy(copy, true, start(state_->timeline, lane))) {
+      if (!state_->contents.copy(copy, true, state_->timeline.start(lane))) {
         state_->note_race("a move", copy.from, copy.bytes);
       }
       state_->disturbed.push_back({copy.to, copy.to + copy.bytes});
@@ -171,7 +184,7 @@ Result MockDriver::State::launch(int device, Address address, Bytes bytes, Strea
     lost = Result::illegal_address;
     return conclude("a kernel", {Result::success, kNoAccess.misuse});
   }
-  body(start(timeline, *lane));
+  body(timeline.start(*lane));
   return Result::success;
 }
 

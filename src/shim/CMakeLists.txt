@@ -1,0 +1,50 @@
+# The stand-ins for libcuda and libcudart. names/ lists what NVIDIA's libraries export, in CUDA 13.0
+# and 12.9: nm -D --defined-only LIBRARY | awk '$2 == "T" {print $3}' | sed 's/@.*//' | sort -u
+
+# vmmref_standin(NAME FILE_NAME SOVERSION SYMBOL_VERSION SOURCE...) makes vmmref_standin_NAME.
+function(vmmref_standin name file_name soversion symbol_version)
+  set(target vmmref_standin_${name})
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS names/${name}.txt)
+  file(STRINGS names/${name}.txt stubs)
+  list(TRANSFORM stubs REPLACE "(.+)" "VMMREF_STUB(\\1)\n")
+  string(JOIN "" stubs ${stubs})
+  file(CONFIGURE OUTPUT ${generated}/stubs.inc CONTENT "${stubs}")
+  file(CONFIGURE OUTPUT ${generated}/exports.map
+       CONTENT "${symbol_version} { global: cu*; __cuda*; vmmref_shim_*; local: *; };\n")
+
+  add_library(${target} SHARED stubs.cpp ${ARGN})
+  target_include_directories(${target} PRIVATE ${generated} ${PROJECT_SOURCE_DIR}/include
+                                               ${PROJECT_SOURCE_DIR}/src)
+  # The two runtimes have the same names and may share a process: each calls its own.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${generated}/exports.map
+                                        LINKER:-Bsymbolic LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${file_name} SUFFIX .so.${soversion} BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN
+    LINK_DEPENDS ${generated}/exports.map LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
+endfunction()
+
+# A stub is weak and gives way to a real definition, which must therefore be in another unit.
+set_source_files_properties(stubs.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all")
+
+file(GLOB driver_sources CONFIGURE_DEPENDS cuda/*.cpp)
+vmmref_standin(cuda cuda 1 "" ${driver_sources})
+target_link_libraries(vmmref_standin_cuda PRIVATE vmmref::mock ${CMAKE_DL_LIBS})
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS cudart/*.cpp)
+list(FILTER runtime_sources EXCLUDE REGEX "/versioned\\.cpp$")
+add_library(vmmref_standin_runtime OBJECT ${runtime_sources})
+target_include_directories(vmmref_standin_runtime PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                                          ${PROJECT_SOURCE_DIR}/src)
+foreach(major 12 13)
+  vmmref_standin(cudart${major} cudart ${major} libcudart.so.${major} cudart/versioned.cpp)
+  target_compile_definitions(vmmref_standin_cudart${major} PRIVATE VMMREF_CUDART_MAJOR=${major})
+  target_link_libraries(vmmref_standin_cudart${major} PRIVATE vmmref_standin_runtime
+                                                              vmmref_standin_cuda)
+endforeach()
+
+# For -lcuda and -lcudart.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
+file(CREATE_LINK libcuda.so.1 ${PROJECT_BINARY_DIR}/lib/vmmref/libcuda.so SYMBOLIC)
+file(CREATE_LINK libcudart.so.13 ${PROJECT_BINARY_DIR}/lib/vmmref/libcudart.so SYMBOLIC)

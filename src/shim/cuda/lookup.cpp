@@ -1,0 +1,109 @@
+// Finding entry points by name, errors as text, and the driver's remaining odds and ends.
+#include <dlfcn.h>
+
+#include <string_view>
+
+#include "shim/cuda/world.h"
+#include "shim/errors.h"
+
+namespace vmmref::shim {
+namespace {
+
+/// The first CUDA version that has this variant of a modelled function, where older variants take
+/// other parameters. For the rest the newest variant serves.
+int first_version_of(std::string_view symbol) {
+  constexpr auto kIntroduced = std::to_array<std::pair<std::string_view, int>>({
+      {"cuCtxCreate_v3", 11040},
+      {"cuCtxCreate_v4", 12050},
+      {"cuCtxGetDevice_v2", 13000},
+      {"cuCtxSynchronize_v2", 13000},
+      {"cuGetProcAddress_v2", 12000},
+      {"cuStreamGetCtx_v2", 12050},
+  });
+  for (const auto& [name, version] : kIntroduced) {
+    if (name == symbol) return version;
+  }
+  return 0;
+}
+
+void* own_symbol(const std::string& name) {
+  static void* const self = [] {
+    Dl_info info{};
+    dladdr(reinterpret_cast<void*>(&first_version_of), &info);
+    return dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  }();
+  void* const symbol = dlsym(self, name.c_str());
+  // A miss is routine here, and must not show in the caller's next dlerror().
+  if (symbol == nullptr) dlerror();
+  return symbol;
+}
+
+void* find_entry_point(const std::string& name, int version, bool per_thread) {
+  // dlsym would also search the libraries that this one needs.
+  if (name.size() < 3 || !name.starts_with("cu") || name[2] < 'A' || name[2] > 'Z') return nullptr;
+  for (const char* variant : {"_v4", "_v3", "_v2", ""}) {
+    const std::string symbol = name + variant;
+    void* const plain = version < first_version_of(symbol) ? nullptr : own_symbol(symbol);
+    if (plain == nullptr) continue;
+    for (const char* suffix : {"_ptsz", "_ptds"}) {
+      if (void* const found = per_thread ? own_symbol(symbol + suffix) : nullptr) return found;
+    }
+    return plain;
+  }
+  return nullptr;
+}
+
+Result describe_error(Result result, const char** text, const char* ErrorText::*field) {
+  if (text == nullptr) return Result::invalid_value;
+  const ErrorText* found = error_text(result);
+  *text = found != nullptr && found->driver_name != nullptr ? found->*field : nullptr;
+  return *text != nullptr ? Result::success : Result::invalid_value;
+}
+
+}  // namespace
+
+extern "C" {
+
+Result cuGetProcAddress_v2(const char* name, void** function, int version, std::uint64_t flags,
+                           int* status) {
+  if (name == nullptr || function == nullptr || flags > kLookupPerThread)
+    return Result::invalid_value;
+  const bool per_thread =
+      flags == kLookupPerThread || (flags == 0 && vmmref_shim_thread()->null_is_per_thread);
+  *function = find_entry_point(name, version, per_thread);
+  if (status != nullptr) *status = *function != nullptr ? 0 : 1;
+  return Result::success;
+}
+
+Result cuGetProcAddress(const char* name, void** function, int version, std::uint64_t flags) {
+  const Result result = cuGetProcAddress_v2(name, function, version, flags, nullptr);
+  return result == Result::success && *function == nullptr ? kNotFound : result;
+}
+
+Result cuGetExportTable(const void** table, const Uuid* /*id*/) {
+  if (table != nullptr) *table = nullptr;
+  return vmmref_shim_unmodelled(
+      "cuGetExportTable: NVIDIA's own runtime is in the program, most likely linked statically, "
+      "and cannot run here; link with -cudart shared");
+}
+
+Result cuGetErrorName(Result result, const char** name) {
+  return describe_error(result, name, &ErrorText::driver_name);
+}
+
+Result cuGetErrorString(Result result, const char** text) {
+  return describe_error(result, text, &ErrorText::description);
+}
+
+// The stand-ins write no log, so there is never a reason to call back.
+Result cuLogsRegisterCallback(void* callback, void* /*data*/, void** handle) {
+  if (handle != nullptr) *handle = callback;
+  return callback != nullptr ? Result::success : Result::invalid_value;
+}
+
+Result cuLogsUnregisterCallback(void* handle) {
+  return handle != nullptr ? Result::success : Result::invalid_value;
+}
+
+}  // extern "C"
+}  // namespace vmmref::shim

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "shim/run_record.h"
+
+namespace vmmref::shim {
+
+/// The mock of a process that has no Host, set up from the environment, and the record of it that
+/// `vmmref run` reads.
+class Standalone {
+ public:
+  /// Ends the process, with a message, if the environment's settings are unusable.
+  Standalone();
+
+  MockDriver& mock() { return mock_; }
+  bool is_under_run() const { return record_ != nullptr; }
+  /// Comes after every call.
+  void update_record();
+  void add_unmodelled(const std::string& what);
+  void add_kernel();
+  /// What the process has done here that a Host's mock would know nothing of; empty if nothing.
+  std::string unfinished_business() const;
+
+ private:
+  MockDriver mock_;
+  RunRecord* record_;
+  std::set<std::string> unmodelled_;
+};
+
+}  // namespace vmmref::shim

@@ -1,0 +1,124 @@
+#include "shim/cuda/world.h"
+
+#include "shim/cuda/standalone.h"
+
+namespace vmmref::shim {
+namespace {
+
+constexpr std::uintptr_t kFirstContext = 0xc0000;
+constexpr std::uintptr_t kFirstPool = 0xb00000;
+
+}  // namespace
+
+World::World(const Host& attached) : host(attached), mock(*attached.mock) {
+  for (int device = 0; device < mock.device_count(); ++device) {
+    // The host holds each primary context, as a framework does.
+    contexts.push_back({.device = device, .active = true, .references = 1});
+    pools.push_back({.device = device});
+    current_pools.push_back(default_pool(device));
+  }
+}
+
+World::World(Standalone& own) : World(Host{&own.mock()}) {
+  standalone = &own;
+  // Outside `vmmref run` the caller may be a subject's static initialiser, whose host has called
+  // cuInit.
+  initialised = !own.is_under_run();
+  for (ContextState& context : contexts) context = {.device = context.device};
+}
+
+void World::unmodelled(const std::string& what) const {
+  if (has_host()) {
+    host.unmodelled(what.c_str());
+  } else {
+    standalone->add_unmodelled(what);
+  }
+  throw Refusal{Result::not_supported};
+}
+
+void World::expect(bool condition, const char* misuse) const {
+  if (condition) return;
+  mock.add_note(
+      {Note::Kind::misuse, std::string(misuse) + " (the driver answers CUDA_ERROR_INVALID_VALUE)"});
+  throw Refusal{Result::invalid_value};
+}
+
+int World::checked_device(int device) const {
+  require(device >= 0 && device < mock.device_count(), Result::invalid_device);
+  return device;
+}
+
+int World::device_at(const Location& location, const char* call) const {
+  if (location.type > kLocationDevice) unmodelled(std::string(call) + " with a host location");
+  if (location.type != kLocationDevice) {
+    expect(false, (std::string(call) + ": the location has no type").c_str());
+  }
+  return checked_device(location.id);
+}
+
+Context World::primary(int device) { return context_at(static_cast<std::size_t>(device)); }
+Context World::context_at(std::size_t index) { return Context{kFirstContext + index}; }
+Pool World::default_pool(int device) { return pool_at(static_cast<std::size_t>(device)); }
+Pool World::pool_at(std::size_t index) { return Pool{kFirstPool + index}; }
+
+ContextState& World::state_of(Context context) {
+  const std::uintptr_t index = static_cast<std::uintptr_t>(context) - kFirstContext;
+  require(index < contexts.size(), Result::invalid_context);
+  return contexts[index];
+}
+
+PoolState& World::state_of(Pool pool) {
+  const std::uintptr_t index = static_cast<std::uintptr_t>(pool) - kFirstPool;
+  expect(index < pools.size() && !pools[index].destroyed, "the memory pool does not exist");
+  return pools[index];
+}
+
+int World::device_of(Context context) {
+  const ContextState& state = state_of(context);
+  require(state.active, kContextDestroyed);
+  return state.device;
+}
+
+int World::current_device_or_first() {
+  const Context context = current_context();
+  return context == Context::none ? 0 : state_of(context).device;
+}
+
+Context World::current_context() {
+  const ThreadState& thread = *vmmref_shim_thread();
+  return thread.depth == 0 ? Context::none : thread.stack.at(thread.depth - 1);
+}
+
+void World::set_current(Context context) {
+  ThreadState& thread = *vmmref_shim_thread();
+  if (thread.depth > 0) --thread.depth;
+  if (context != Context::none) thread.stack.at(thread.depth++) = context;
+}
+
+Queue World::queue_of(Stream stream) {
+  if (stream == Stream::legacy && vmmref_shim_thread()->null_is_per_thread) {
+    stream = Stream::per_thread;
+  }
+  if (stream == kExplicitLegacy) stream = Stream::legacy;
+  if (stream == Stream::legacy || stream == Stream::per_thread) return {current_device(), stream};
+  // The mock refuses a stream that does not exist, and notes it.
+  const std::optional<StreamInfo> info = mock.stream_info(0, stream);
+  return {info ? info->device : current_device_or_first(), stream};
+}
+
+const std::pair<const Address, HostBlock>* World::host_block_at(Address address) const {
+  const auto next = host_blocks.upper_bound(address);
+  if (next == host_blocks.begin()) return nullptr;
+  const auto& block = *std::prev(next);
+  return address - block.first < block.second.bytes ? &block : nullptr;
+}
+
+void World::forget_block(Address address) {
+  const auto block = blocks.extract(address);
+  if (!block || block.mapped().pool == Pool::none) return;
+  // A destroyed pool lives on until its blocks are freed.
+  pools.at(static_cast<std::uintptr_t>(block.mapped().pool) - kFirstPool).used_bytes -=
+      block.mapped().bytes;
+}
+
+}  // namespace vmmref::shim

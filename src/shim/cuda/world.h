@@ -1,0 +1,157 @@
+// What libcuda knows beyond the mock, and the frame in which each of its entry points runs.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "shim/driver_api.h"
+#include "shim/host.h"
+
+namespace vmmref::shim {
+
+class Standalone;
+
+/// Ends an entry point with this code.
+struct Refusal {
+  Result result;
+};
+
+inline void require(bool condition, Result otherwise = Result::invalid_value) {
+  if (!condition) throw Refusal{otherwise};
+}
+
+inline void require_success(Result result) { require(result == Result::success, result); }
+
+/// What an argument points to.
+template <class Value>
+Value& pointee(Value* pointer) {
+  if (pointer == nullptr) throw Refusal{Result::invalid_value};
+  return *pointer;
+}
+
+/// A stream as the mock names it.
+struct Queue {
+  int device;
+  Stream stream;
+};
+
+struct ContextState {
+  int device = 0;
+  bool active = false;
+  int references = 0;
+  /// Whether one of the references is the runtime's.
+  bool runtime_holds = false;
+  unsigned flags = 0;
+  /// One bit for each device to which peer access is enabled.
+  std::uint64_t peers = 0;
+};
+
+struct PoolState {
+  int device = 0;
+  Bytes max_bytes = 0;
+  bool destroyed = false;
+  std::array<int, 3> reuse{1, 1, 1};
+  Bytes release_threshold_bytes = 0;
+  Bytes used_bytes = 0;
+  Bytes used_high_bytes = 0;
+  Bytes reserved_high_bytes = 0;
+};
+
+/// From cuMemAlloc, and then of a context, or else of a pool.
+struct BlockState {
+  Bytes bytes = 0;
+  Context context = Context::none;
+  Pool pool = Pool::none;
+};
+
+struct HostBlock {
+  Bytes bytes = 0;
+  int device = 0;
+  /// Or else registered.
+  bool allocated = false;
+};
+
+struct EventState {
+  Context context = Context::none;
+  unsigned flags = 0;
+  bool recorded = false;
+};
+
+struct StreamState {
+  Context context = Context::none;
+  int priority = 0;
+};
+
+struct World {
+  explicit World(const Host& attached);
+  explicit World(Standalone& own);
+
+  bool has_host() const { return standalone == nullptr; }
+  /// Reports our limit, and ends the entry point.
+  [[noreturn]] void unmodelled(const std::string& what) const;
+  /// Unless `condition` holds, notes misuse and ends the entry point with INVALID_VALUE.
+  void expect(bool condition, const char* misuse) const;
+  int checked_device(int device) const;
+  /// Any other kind of location is not modelled.
+  int device_at(const Location& location, const char* call) const;
+
+  static Context primary(int device);
+  static Context context_at(std::size_t index);
+  static Pool default_pool(int device);
+  static Pool pool_at(std::size_t index);
+  ContextState& state_of(Context context);
+  PoolState& state_of(Pool pool);
+  /// Of a context that must be usable.
+  int device_of(Context context);
+  int current_device() { return device_of(current_context()); }
+  /// For the calls that need no context.
+  int current_device_or_first();
+  static Context current_context();
+  static void set_current(Context context);
+  /// A default stream is that of the current context.
+  Queue queue_of(Stream stream);
+  /// The pinned block that holds the address, or null.
+  const std::pair<const Address, HostBlock>* host_block_at(Address address) const;
+  /// Comes after the mock has freed a block.
+  void forget_block(Address address);
+
+  Host host;
+  MockDriver& mock;
+  Standalone* standalone = nullptr;
+  bool initialised = true;
+  /// The primary contexts and the default pools come first, by device.
+  std::vector<ContextState> contexts;
+  std::vector<PoolState> pools;
+  std::vector<Pool> current_pools;
+  std::map<Address, BlockState> blocks;
+  std::map<Address, HostBlock> host_blocks;
+  std::map<Memory, AllocationProperties> handles;
+  std::map<Event, EventState> events;
+  std::map<Stream, StreamState> streams;
+  /// How often each has been found unfinished.
+  std::map<Event, int> event_polls;
+  std::map<std::pair<int, Stream>, int> stream_polls;
+};
+
+enum class Needs { nothing, initialisation };
+
+Result run_entry(Needs needs, Result (*body)(const void*, World&), const void* closure);
+
+/// Runs `body(world)` as an entry point, one thread at a time. If it gives nothing, that is
+/// success.
+template <class Body>
+Result entry(const Body& body, Needs needs = Needs::initialisation) {
+  const auto call = [](const void* closure, World& world) {
+    const Body& typed = *static_cast<const Body*>(closure);
+    if constexpr (std::is_void_v<decltype(typed(world))>) {
+      typed(world);
+      return Result::success;
+    } else {
+      return typed(world);
+    }
+  };
+  return run_entry(needs, call, &body);
+}
+
+}  // namespace vmmref::shim

@@ -1,0 +1,73 @@
+// How `vmmref run` and the stand-ins in its command talk. Settings go down in the environment. Each
+// process that calls CUDA keeps a RunRecord in a mapped file, current after every call, so it holds
+// whether the process exits, crashes or is killed.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "vmmref/mock_driver.h"
+#include "vmmref/text.h"
+
+namespace vmmref::shim {
+
+/// The folder for the records.
+inline constexpr const char* kRecordsVariable = "VMMREF_MOCK_RECORDS";
+/// In bytes.
+inline constexpr const char* kCapacityVariable = "VMMREF_MOCK_CAPACITY";
+inline constexpr const char* kDevicesVariable = "VMMREF_MOCK_DEVICES";
+/// As in "cuMemCreate:2,cuMemMap:1+".
+inline constexpr const char* kFaultsVariable = "VMMREF_MOCK_FAULTS";
+
+inline constexpr int kMostDevices = 64;
+
+/// Reads CALL:K or CALL:K+, where CALL is one of name_of(Call).
+inline std::optional<Fault> parse_fault(std::string_view text) {
+  const std::size_t colon = text.find(':');
+  if (colon == std::string_view::npos) return std::nullopt;
+  const bool persistent = text.ends_with('+');
+  if (persistent) text.remove_suffix(1);
+  const std::optional<Call> call = call_named(text.substr(0, colon));
+  const std::optional<std::uint64_t> nth = parse_count(text.substr(colon + 1));
+  if (!call || !nth || *nth == 0) return std::nullopt;
+  return Fault{*call, *nth, persistent};
+}
+
+/// The first few distinct messages of a kind, and how often each came.
+struct Messages {
+  struct Entry {
+    std::array<char, 248> text;
+    std::uint64_t count;
+
+    std::string_view view() const { return {text.begin(), std::find(text.begin(), text.end(), 0)}; }
+  };
+  std::array<Entry, 64> entries;
+  /// With those that found no room.
+  std::uint64_t total;
+
+  void add(std::string_view text) {
+    ++total;
+    text = text.substr(0, sizeof(Entry::text));
+    for (Entry& entry : entries) {
+      if (entry.count == 0) std::copy(text.begin(), text.end(), entry.text.begin());
+      if (entry.view() != text) continue;
+      ++entry.count;
+      return;
+    }
+  }
+};
+
+/// Starts as all zeros.
+struct RunRecord {
+  std::int64_t process;
+  std::uint64_t kernels;
+  CallCounts counts;
+  std::array<Ledger, kMostDevices> ledgers;
+  Messages misuse;
+  Messages races;
+  Messages unmodelled;
+};
+
+}  // namespace vmmref::shim
