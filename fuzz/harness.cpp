@@ -35,7 +35,8 @@ void require_round_trip(const Program& program) {
   const std::string text = to_text(program);
   const Program again = parse_own_text(text);
   if (again.ops != program.ops || again.capacity_bytes != program.capacity_bytes ||
-      again.driver != program.driver || again.config != program.config) {
+      again.driver != program.driver || again.config != program.config ||
+      again.limits != program.limits) {
     fail("a printed program reads back as another", text + "\n" + to_text(again));
   }
 }

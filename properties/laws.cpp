@@ -22,7 +22,7 @@ Program any_program(const Profile& profile) {
 
 /// No fault, no other process, no other thread and no shortage of addresses; every rung on.
 Program calm_program(const std::string& config, bool all_movable) {
-  Program program = any_program({.faults = false, .config = config});
+  Program program = any_program({.faults = FaultSet::none, .config = config});
   program.driver = {};
   std::erase_if(program.ops, [&](const Op& op) {
     return std::holds_alternative<op::Occupy>(op) || std::holds_alternative<op::Probe>(op) ||

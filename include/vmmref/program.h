@@ -23,8 +23,11 @@ struct InputError : std::runtime_error {
 using BlockId = std::uint32_t;
 /// Numbers a device's streams within a program. 0 is the legacy stream; the rest are non-blocking.
 using StreamId = std::uint32_t;
+/// Numbers a device's private pools within a program. 0 is none.
+using PoolId = std::uint32_t;
 
 inline constexpr int kMaxDevices = 16;
+inline constexpr PoolId kMaxPools = 1024;
 inline constexpr StreamId kMaxStreams = 1024;
 inline constexpr std::uint32_t kLongestDelayMs = 86'400'000;
 inline constexpr Bytes kMaxCapacityBytes = 2 * TiB;
@@ -39,6 +42,8 @@ struct Alloc {
   int device = 0;
   StreamId stream = 0;
   bool movable = false;
+  /// A subject that has no private pools takes no notice.
+  PoolId pool = 0;
   bool operator==(const Alloc&) const = default;
 };
 
@@ -101,7 +106,16 @@ struct Maintain {
   enum class Action : std::uint8_t { trim, compact, reset_peaks };
   Action action = Action::trim;
   std::optional<int> device{};
+  /// For a trim: the device whose context is current, if not the one that is trimmed.
+  std::optional<int> current{};
   bool operator==(const Maintain&) const = default;
+};
+
+/// The private pool gets no more requests. Its number then names a new one.
+struct ReleasePool {
+  PoolId pool = 1;
+  int device = 0;
+  bool operator==(const ReleasePool&) const = default;
 };
 
 /// Asks whether the allocations that directly follow, on one device, would all succeed.
@@ -158,8 +172,30 @@ struct Expect {
 
 }  // namespace op
 
-using Op = std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream,
-                        op::Maintain, op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect>;
+using Op =
+    std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream, op::Maintain,
+                 op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect, op::ReleasePool>;
+
+/// What a subject asks of its callers. Generation and the runner keep to it.
+struct Limits {
+  /// Unset: the subject's own, or else 256.
+  std::optional<Bytes> alignment_bytes{};
+  bool one_stream = false;
+  bool one_device = false;
+  /// Blocks are freed last in, first out.
+  bool lifo = false;
+  bool sync_before_free = false;
+  bool abort_on_oom = false;
+  /// The opposite of a limit: the subject answers for its books even after a call that gives
+  /// memory back, or waits, has failed.
+  bool strict = false;
+
+  bool operator==(const Limits&) const = default;
+};
+
+/// Reads words such as "alignment=128 one-stream lifo", on top of `base`. Throws InputError.
+Limits parse_limits(std::string_view text, const Limits& base = {});
+std::string to_text(const Limits& limits);
 
 struct Program {
   /// Unset: 80 GiB on the mock, and the whole card on a GPU.
@@ -172,10 +208,16 @@ struct Program {
   std::vector<std::string> names{};
   /// By operation, its line in the text that it was read from. Empty for other programs.
   std::vector<std::uint32_t> lines{};
+  /// Beside those that the subject declares itself.
+  Limits limits{};
 };
 
+/// Whose settings a program's `config` lines are. Only the reference's are checked as they are
+/// read.
+enum class SettingsOf { reference, any_subject };
+
 /// Reads the text form (docs/programs.md). Throws InputError, which names the line.
-Program parse_program(std::string_view text);
+Program parse_program(std::string_view text, SettingsOf settings = SettingsOf::reference);
 std::string to_text(const Program& program);
 /// One line of the text form, without its newline.
 std::string to_text(const Op& op, const Program& program);

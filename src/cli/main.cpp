@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "adapters/library_subject.h"
 #include "cli/commands/commands.h"
 #include "vmmref/text.h"
 
@@ -23,13 +24,30 @@ void add_input(CLI::App& command, InputArguments& input) {
       ->check(CLI::NonNegativeNumber);
 }
 
+void add_subject(CLI::App& command, SubjectArguments& subject, const std::string& flag) {
+  command
+      .add_option(flag, subject.name,
+                  "reference, torch, torch:PREFIX, rmm, or the path of a shared library")
+      ->type_name("S")
+      ->required(!flag.starts_with('-'));
+  const std::string group = "For a shared library";
+  for (const std::string_view each : kSubjectRoles) {
+    const std::string role(each);
+    command.add_option("--" + role, subject.functions[role], "Its " + role + " function")
+        ->type_name("NAME")
+        ->group(group);
+  }
+  command
+      .add_option("--limits", subject.limits, "As in alignment=128,one-stream,lifo,abort-on-oom")
+      ->type_name("STR")
+      ->group(group);
+}
+
 CLI::App* add_replay(CLI::App& app, ReplayArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("replay", "Run a program or a trace, with every invariant checked");
   add_input(*command, arguments.input);
-  command->add_option("--subject", arguments.subject, "The allocator to run")
-      ->type_name("S")
-      ->capture_default_str();
+  add_subject(*command, arguments.subject, "--subject");
   command->add_option("--driver", arguments.driver, "The mock, or a real GPU")
       ->check(CLI::IsMember({"mock", "cuda"}))
       ->capture_default_str();
@@ -43,7 +61,7 @@ CLI::App* add_replay(CLI::App& app, ReplayArguments& arguments) {
 CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("check", "Search for violations with generated programs and fault sweeps");
-  command->add_option("SUBJECT", arguments.subject, "The allocator to check")->required();
+  add_subject(*command, arguments.subject, "SUBJECT");
   command->add_option("--seconds", arguments.seconds, "How long to search")
       ->type_name("N")
       ->check(CLI::Range(0.0, 1e7))
@@ -61,17 +79,37 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
       ->add_option("--sweep", arguments.sweep,
                    "Generate nothing: fail each call, and each pair, of this program")
       ->type_name("FILE");
+  command
+      ->add_option("--faults", arguments.faults,
+                   "Which driver calls to fail; by default all for the reference, else memory")
+      ->check(CLI::IsMember({"none", "memory", "all"}));
+  CLI::Option* accepted =
+      command->add_option("--accepted", arguments.accepted, "Findings that do not fail the check")
+          ->type_name("FILE");
+  command->add_flag("--update-accepted", arguments.update_accepted, "Add new findings to that file")
+      ->needs(accepted);
+  command->add_flag("--first", arguments.first, "Stop at the first new finding");
   command->add_flag("--json", arguments.json, "Print one JSON object");
-  return command->footer("Example: vmmref check reference --seconds 60");
+  return command->footer(
+      "Example: vmmref check torch --config expandable_segments:True --seconds 40");
+}
+
+CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("compare", "Run a trace on other allocators, beside the reference");
+  add_input(*command, arguments.input);
+  command->add_option("SUBJECT", arguments.subjects, "Each a subject, or SUBJECT@CONFIG")
+      ->required();
+  command->add_flag("--json", arguments.json, "Print one JSON object");
+  return command->footer(
+      "Example: vmmref compare job.pickle torch rmm@resource:arena --capacity 24GiB");
 }
 
 CLI::App* add_shrink(CLI::App& app, ShrinkArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("shrink", "Reduce a program or a trace while the same thing goes wrong");
   add_input(*command, arguments.input);
-  command->add_option("--subject", arguments.subject, "The allocator to run")
-      ->type_name("S")
-      ->capture_default_str();
+  add_subject(*command, arguments.subject, "--subject");
   command->add_option("-o,--out", arguments.out, "The program to write; - is standard output")
       ->type_name("OUT")
       ->required();
@@ -87,9 +125,11 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   ReplayArguments replay_arguments;
   CheckArguments check_arguments;
+  CompareArguments compare_arguments;
   ShrinkArguments shrink_arguments;
   const CLI::App* replay_command = add_replay(app, replay_arguments);
   const CLI::App* check_command = add_check(app, check_arguments);
+  const CLI::App* compare_command = add_compare(app, compare_arguments);
   const CLI::App* shrink_command = add_shrink(app, shrink_arguments);
   try {
     app.parse(argc, argv);
@@ -100,6 +140,7 @@ int run(int argc, char** argv) {
   }
   if (replay_command->parsed()) return replay(replay_arguments);
   if (check_command->parsed()) return check(check_arguments);
+  if (compare_command->parsed()) return compare(compare_arguments);
   if (shrink_command->parsed()) return shrink(shrink_arguments);
   std::fputs(app.help().c_str(), stderr);
   return kBadInput;
@@ -107,6 +148,11 @@ int run(int argc, char** argv) {
 
 }  // namespace
 }  // namespace vmmref::cli
+
+/// In a build with ASan: a peer may need a library preloaded, which then comes before ASan's.
+extern "C" const char* __asan_default_options() {  // NOLINT(bugprone-reserved-identifier)
+  return "verify_asan_link_order=0";
+}
 
 int main(int argc, char** argv) {
   try {

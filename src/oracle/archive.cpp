@@ -32,11 +32,12 @@ struct Walker {
     if (present) walk(value ? *value : value.emplace());
   }
   void walk(Remark& r) { all(r.op_index, r.message); }
-  void walk(Violation& v) { all(v.invariant, v.message, v.op_index); }
+  void walk(Violation& v) { all(v.invariant, v.message, v.op_index, v.cause); }
   void walk(RunResult& r) {
     all(r.operations, r.capacity_bytes, r.peak_requested_bytes, r.stats, r.driver_calls,
         r.faults_fired, r.ooms, r.errors, r.first_oom, r.last_oom, r.first_error, r.violations,
-        r.violation_expected, r.unmet, r.unrecovered);
+        r.violation_expected, r.unmet, r.unrecovered, r.unrecovered_beside_bytes, r.oom_ops,
+        r.stopped, r.abilities, r.limits);
   }
   template <class... Ts>
   void all(Ts&... values) {

@@ -1,49 +1,52 @@
 #include "oracle/campaign.h"
 
 #include <algorithm>
-#include <set>
 
-#include "oracle/shrinker.h"
 #include "oracle/sweep.h"
 
 namespace vmmref {
 namespace {
 
-/// Each round runs this many programs, sweeps a short one, and now and then one in pairs.
-constexpr int kProgramsPerRound = 24;
+/// Each round runs some programs, and sweeps a short one: singly, or now and then in pairs. A sweep
+/// is cut off, so that one program with many calls does not take all the time.
+struct Round {
+  int programs;
+  std::size_t singles_length;
+  std::size_t pairs_length;
+  std::uint64_t most_variants;
+};
+constexpr Round kReferenceRound{24, 14, 5, 400};
+/// Each run costs a process, so sweeps get less of the time.
+constexpr Round kLibraryRound{48, 7, 3, 120};
 constexpr std::uint64_t kRoundsPerPairSweep = 4;
-/// A sweep is cut off here, so that one program with many calls does not take all the time.
-constexpr std::uint64_t kMostVariants = 400;
+constexpr std::chrono::seconds kSearchPatience{2};
 
-/// The invariant, the calls that were made to fail, and the message without any word that has a
-/// digit in it, which takes out sizes, addresses and the names of blocks.
-std::string cause_of(const Violation& violation, const Program& program) {
-  std::set<std::string_view> failed;
-  for (const Op& op : program.ops) {
-    if (const auto* fail = std::get_if<op::Fail>(&op)) failed.insert(name_of(fail->call));
+/// The graver violation that this one is a mere sign of: a fault that leaves memory behind makes
+/// the statistics wrong too.
+const Violation* graver(const Finding& finding) {
+  const Invariant own = finding.violation.invariant;
+  if (!finding.needs_fault() || (own != Invariant::stats && own != Invariant::no_leak)) {
+    return nullptr;
   }
-  std::string cause(name_of(violation.invariant));
-  for (const std::string_view call : failed) cause += fmt::format(" {}", call);
-  for (std::string_view rest = violation.message; !rest.empty();) {
-    const std::string_view word = rest.substr(0, rest.find(' '));
-    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
-    if (word.find_first_of("0123456789") == std::string_view::npos && word != "probe")
-      cause += fmt::format(" {}", word);
+  for (const Invariant invariant : {Invariant::failure_atomic, Invariant::no_leak}) {
+    for (const Violation& other : finding.others) {
+      if (other.invariant == invariant) return &other;
+    }
   }
-  return cause;
-}
-
-/// FNV-1a, which unlike std::hash is the same everywhere.
-std::uint32_t digest(std::string_view text) {
-  std::uint32_t hash = 2166136261U;
-  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 16777619U;
-  return hash;
+  return nullptr;
 }
 
 class Campaign {
  public:
   Campaign(const Executor& execute, const CampaignOptions& options)
-      : execute_(execute), options_(options), choices_(options.seed) {}
+      : execute_(execute),
+        search_([this](const Program& program, RunOptions run) {
+          run.patience = patience_;
+          return execute_(program, run);
+        }),
+        options_(options),
+        round_(options.profile.library ? kLibraryRound : kReferenceRound),
+        choices_(options.seed) {}
 
   CampaignResult run() {
     if (options_.only) {
@@ -51,10 +54,10 @@ class Campaign {
       return std::move(result_);
     }
     for (std::uint64_t round = 1; going_; ++round) {
-      for (int i = 0; i < kProgramsPerRound && going_; ++i) {
+      for (int i = 0; i < round_.programs && going_; ++i) {
         const std::size_t length = choices_.among(std::array<std::size_t, 4>{12, 24, 48, 96});
         const Program program = generate_program(choices_, length, options_.profile);
-        record(program, run_program(program, execute_));
+        record(program, run_program(program, search_));
       }
       if (going_)
         sweep_one(round % kRoundsPerPairSweep == 0 ? SweepDepth::pairs : SweepDepth::singles);
@@ -65,66 +68,91 @@ class Campaign {
  private:
   void sweep_one(SweepDepth depth) {
     Profile profile = options_.profile;
-    profile.faults = false;
-    const Program program =
-        generate_program(choices_, depth == SweepDepth::pairs ? 5 : 14, profile);
-    sweep_up_to(program, depth, result_.programs + kMostVariants);
+    profile.faults = FaultSet::none;
+    Program program = generate_program(
+        choices_, depth == SweepDepth::pairs ? round_.pairs_length : round_.singles_length,
+        profile);
+    if (profile.library) wind_down(program);
+    sweep_up_to(program, depth, result_.programs + round_.most_variants);
+  }
+
+  /// Frees and trims within the program, where the sweep reaches those calls too.
+  static void wind_down(Program& program) {
+    LiveBlocks live;
+    for (const Op& op : program.ops) live.apply(op);
+    for (std::size_t i = live.size(); i != 0; --i) {
+      program.ops.emplace_back(op::Free{live.nth(i - 1).alloc.block});
+    }
+    program.ops.emplace_back(op::Maintain{});
   }
 
   bool sweep_up_to(const Program& program, SweepDepth depth, std::uint64_t stop) {
-    return sweep(program, execute_, depth, [&](const Program& variant, const RunResult& run) {
+    // What the program violates without a fault says nothing new about its variants.
+    std::optional<RunResult> plain;
+    const auto visit = [&](const Program& variant, RunResult run) {
+      if (plain) {
+        std::erase_if(run.violations,
+                      [&](const Violation& v) { return plain->violates(v.invariant); });
+      } else {
+        plain = run;
+      }
       record(variant, run);
       return going_ && result_.programs < stop;
-    });
+    };
+    return sweep(program, search_, depth, visit, 0, options_.profile.faults);
   }
 
   void record(const Program& program, const RunResult& run) {
     ++result_.programs;
     result_.operations += run.operations;
-    if (!run.violations.empty() && seen_.insert(cause_of(run.violations[0], program)).second) {
-      Finding finding =
-          make_finding(program, run.violations[0].invariant, execute_, options_.keep_shrinking);
-      const auto same = [&](const Finding& known) { return known.id == finding.id; };
-      if (std::none_of(result_.findings.begin(), result_.findings.end(), same)) {
-        if (options_.on_finding) options_.on_finding(finding);
-        result_.findings.push_back(std::move(finding));
-      }
+    if (run.unmodelled) ++result_.unmodelled[run.unmodelled->message];
+    for (const Violation& violation : run.violations) {
+      report(program, violation);
+      // The reference's violations all come from one call, and so from one cause.
+      if (!options_.profile.library && run.stopped) break;
     }
     going_ = options_.keep_going(result_);
   }
 
+  bool is_known(const std::string& id) const {
+    return std::any_of(known_.begin(), known_.end(),
+                       [&](const std::string& known) { return covers(known, id); });
+  }
+
+  void report(const Program& program, const Violation& violation) {
+    const auto known = [&](const Program& candidate) {
+      return is_known(finding_id(violation, candidate));
+    };
+    const Reducer reducer(execute_, violation,
+                          {options_.profile.library.has_value(), options_.keep_shrinking});
+    const Program essential = reducer.essentials(program, known);
+    if (known(essential)) return;
+    std::optional<Finding> finding = reducer.finding(essential);
+    if (!finding) {
+      if (violation.cause == kAsleep) patience_ = RunOptions{}.patience;
+      return;
+    }
+    if (is_known(finding->id)) return;
+    known_.push_back(finding->id);
+    if (const Violation* other = graver(*finding)) return report(finding->program, *other);
+    if (options_.on_finding) options_.on_finding(*finding);
+    result_.findings.push_back(std::move(*finding));
+  }
+
   const Executor& execute_;
+  /// The same, with less patience until the subject has shown that it sleeps.
+  Executor search_;
+  std::chrono::milliseconds patience_ = kSearchPatience;
   const CampaignOptions& options_;
+  const Round& round_;
   SeededChoices choices_;
   CampaignResult result_;
-  /// Causes as they looked before shrinking, so that each is shrunk once.
-  std::set<std::string> seen_;
+  /// The ids of the findings, and of their signs.
+  std::vector<std::string> known_;
   bool going_ = true;
 };
 
 }  // namespace
-
-bool Finding::needs_fault() const {
-  return std::any_of(program.ops.begin(), program.ops.end(),
-                     [](const Op& op) { return std::holds_alternative<op::Fail>(op); });
-}
-
-Finding make_finding(const Program& program, Invariant invariant, const Executor& execute,
-                     const std::function<bool()>& keep_shrinking) {
-  Finding finding;
-  finding.program = shrink(program, [&](const Program& candidate) {
-    return keep_shrinking() && run_program(candidate, execute).violates(invariant);
-  });
-  RunResult run = run_program(finding.program, execute, {.log_calls = true});
-  finding.violation = {invariant, "it did not happen again when the program was rerun"};
-  for (const Violation& violation : run.violations) {
-    if (violation.invariant == invariant) finding.violation = violation;
-  }
-  finding.calls = std::move(run.calls);
-  finding.id = fmt::format("{}-{:08x}", name_of(invariant),
-                           digest(cause_of(finding.violation, finding.program)));
-  return finding;
-}
 
 CampaignResult run_campaign(const Executor& execute, const CampaignOptions& options) {
   return Campaign(execute, options).run();

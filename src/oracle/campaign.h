@@ -2,30 +2,21 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "oracle/execute.h"
+#include "oracle/finding.h"
 #include "program/generator.h"
 
 namespace vmmref {
-
-struct Finding {
-  Violation violation;
-  /// Shrunk.
-  Program program;
-  /// The driver calls of its run.
-  std::vector<LoggedCall> calls;
-  /// The same for the same kind of failure, whatever the sizes and addresses.
-  std::string id;
-
-  bool needs_fault() const;
-};
 
 struct CampaignResult {
   std::uint64_t programs = 0;
   std::uint64_t operations = 0;
   std::vector<Finding> findings;
+  /// What the stand-ins do not model, and how many programs each left unjudged.
+  std::map<std::string, std::uint64_t> unmodelled;
   /// Whether the sweep of CampaignOptions::only was stopped before its end.
   bool sweep_cut_short = false;
 };
@@ -43,9 +34,5 @@ struct CampaignOptions {
 };
 
 CampaignResult run_campaign(const Executor& execute, const CampaignOptions& options);
-
-/// Shrinks a program for as long as it violates the same invariant.
-Finding make_finding(const Program& program, Invariant invariant, const Executor& execute,
-                     const std::function<bool()>& keep_shrinking);
 
 }  // namespace vmmref

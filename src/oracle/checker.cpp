@@ -14,20 +14,25 @@ constexpr std::int64_t kAllowancePerStep = 8;
 
 }  // namespace
 
-Checker::Checker(MockDriver& mock, Driver& driver, Subject& subject, const MockConfig& config,
-                 bool thorough)
+Checker::Checker(MockDriver& mock, Driver& driver, Subject& subject, const Subject::Traits& traits,
+                 const MockConfig& config, bool thorough)
     : mock_(mock),
       driver_(driver),
       subject_(subject),
-      config_(subject.traits().config),
+      config_(traits.config),
       total_bytes_(config.capacity_bytes + config.unusable_bytes),
       thorough_(thorough),
       shadow_{{}, 0, std::vector<Stats>(static_cast<std::size_t>(config.devices))},
-      outside_(mock, subject, shadow_),
+      outside_(mock, subject, traits, shadow_),
       devices_(static_cast<std::size_t>(config.devices)),
       allowance_(kFirstAllowance) {}
 
-void Checker::add(const Violation& violation) {
+void Checker::add(Violation violation) {
+  const Invariant invariant = violation.invariant;
+  const bool harmless = invariant == Invariant::stats || invariant == Invariant::honest_oom ||
+                        invariant == Invariant::oom_report || invariant == Invariant::no_leak;
+  must_stop_ |= config_ || !harmless;
+  violation.op_index = op_index_;
   const auto same = [&](const Violation& v) { return v.invariant == violation.invariant; };
   if (std::none_of(violations_.begin(), violations_.end(), same)) violations_.push_back(violation);
 }

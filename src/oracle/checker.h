@@ -17,8 +17,8 @@ namespace vmmref {
 /// linear. They always run after a failure, a fault or a compaction.
 class Checker {
  public:
-  Checker(MockDriver& mock, Driver& driver, Subject& subject, const MockConfig& config,
-          bool thorough);
+  Checker(MockDriver& mock, Driver& driver, Subject& subject, const Subject::Traits& traits,
+          const MockConfig& config, bool thorough);
 
   void begin(Step& step);
   void end(Step& step);
@@ -33,11 +33,16 @@ class Checker {
       return false;
     }
   }
-  void add(const Violation& violation);
+  void add(Violation violation);
+  /// Whether a violation has been found that the run cannot go on from.
+  bool must_stop() const { return must_stop_; }
+  void excuse_books() { shadow_.books_excused = true; }
+  /// What is found from now on belongs to this operation.
+  void start_operation(std::size_t op_index) { op_index_ = op_index; }
 
   OutsideChecks& outside() { return outside_; }
   const Shadow& shadow() const { return shadow_; }
-  std::vector<Violation>& violations() { return violations_; }
+  const std::vector<Violation>& violations() const { return violations_; }
 
  private:
   struct Device {
@@ -60,6 +65,8 @@ class Checker {
   OutsideChecks outside_;
   std::vector<Device> devices_;
   std::vector<Violation> violations_;
+  std::size_t op_index_ = 0;
+  bool must_stop_ = false;
   /// In blocks and pages visited.
   std::int64_t allowance_;
   DriverView view_;

@@ -14,6 +14,7 @@
 
 #include "oracle/archive.h"
 #include "oracle/execute.h"
+#include "oracle/watchdog.h"
 #include "program/text_file.h"
 #include "vmmref/text.h"
 
@@ -24,10 +25,18 @@ constexpr std::size_t kMostLoggedCalls = 1 << 20;
 constexpr std::size_t kMostOutputBytes = 1 << 16;
 constexpr char kResult = 'R';
 constexpr char kInputError = 'E';
+constexpr char kUnmodelled = 'U';
+constexpr char kTooManyCalls = 'C';
+
+/// In a child, where its answer goes.
+int answer_descriptor = -1;
 
 /// What the parent needs even if the child dies. Only the pages that are written take memory.
 struct Shared {
   std::atomic<std::size_t> op_index;
+  std::atomic<std::uint64_t> steps;
+  /// The last step in which a driver call failed.
+  std::atomic<std::uint64_t> refused_step;
   std::atomic<std::size_t> call_count;
   LoggedCall calls[kMostLoggedCalls];
 };
@@ -68,6 +77,16 @@ class Pipe {
   int ends_[2] = {-1, -1};
 };
 
+[[noreturn]] void answer_and_exit(char kind, std::string_view text) {
+  const std::string message = kind + std::string(text);
+  for (std::string_view rest = message; !rest.empty();) {
+    const ssize_t written = write(answer_descriptor, rest.data(), rest.size());
+    if (written < 0) _exit(1);
+    rest.remove_prefix(static_cast<std::size_t>(written));
+  }
+  _exit(0);
+}
+
 [[noreturn]] void run_child(const Executor& inner, const Program& program, RunOptions options,
                             Shared& shared, const Pipe& answer, const Pipe& output) noexcept {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -77,42 +96,36 @@ class Pipe {
   std::signal(SIGINT, SIG_IGN);
   dup2(output.writing_end(), STDOUT_FILENO);
   dup2(output.writing_end(), STDERR_FILENO);
-  options.on_op = [&](std::size_t index) { shared.op_index = index; };
-  if (std::exchange(options.log_calls, false)) {
-    options.on_call = [&](const LoggedCall& call) {
-      if (shared.call_count < kMostLoggedCalls) shared.calls[shared.call_count++] = call;
-    };
-  }
-  std::string message;
+  answer_descriptor = answer.writing_end();
+  options.on_op = [&](std::size_t index) {
+    shared.op_index = index;
+    ++shared.steps;
+  };
+  options.on_call = [&, log = std::exchange(options.log_calls, false)](const LoggedCall& call) {
+    if (call.record.result == Result::out_of_memory) shared.refused_step = shared.steps.load();
+    if (log && shared.call_count < kMostLoggedCalls) shared.calls[shared.call_count++] = call;
+  };
   try {
-    message = kResult + pack(inner(program, options));
+    answer_and_exit(kResult, pack(inner(program, options)));
   } catch (const InputError& error) {
-    message = kInputError + std::string(error.what());
+    answer_and_exit(kInputError, error.what());
   }
-  for (std::string_view rest = message; !rest.empty();) {
-    const ssize_t written = write(answer.writing_end(), rest.data(), rest.size());
-    if (written < 0) _exit(1);
-    rest.remove_prefix(static_cast<std::size_t>(written));
-  }
-  _exit(0);
 }
 
 struct Heard {
   std::string answer;
   std::string output;
-  bool hung = false;
+  Watchdog::Verdict hang = Watchdog::Verdict::none;
 };
 
 /// Reads both pipes until the child closes them, or stays at one operation for too long.
-Heard listen(const Pipe& answer, const Pipe& output, const Shared& shared,
-             std::chrono::milliseconds patience, const RunOptions& options) {
-  using Steady = std::chrono::steady_clock;
+Heard listen(const Pipe& answer, const Pipe& output, const Shared& shared, pid_t child,
+             const RunOptions& options) {
   Heard heard;
   pollfd pipes[] = {{answer.reading_end(), POLLIN, 0}, {output.reading_end(), POLLIN, 0}};
-  std::size_t op_index = 0;
-  Steady::time_point since = Steady::now();
-  while ((pipes[0].fd >= 0 || pipes[1].fd >= 0) && !heard.hung) {
-    if (poll(pipes, 2, 100) < 0) continue;
+  Watchdog watchdog(child, options.patience);
+  while ((pipes[0].fd >= 0 || pipes[1].fd >= 0) && heard.hang == Watchdog::Verdict::none) {
+    if (poll(pipes, 2, Watchdog::kIntervalMs) < 0) continue;
     for (pollfd& each : pipes) {
       if (each.revents == 0) continue;
       char buffer[1 << 14];
@@ -122,11 +135,8 @@ Heard listen(const Pipe& answer, const Pipe& output, const Shared& shared,
       if (count > 0) text.append(buffer, static_cast<std::size_t>(count));
     }
     if (heard.output.size() > 2 * kMostOutputBytes) heard.output.erase(0, kMostOutputBytes);
-    if (std::exchange(op_index, shared.op_index) != op_index) {
-      since = Steady::now();
-      if (options.on_op) options.on_op(op_index);
-    }
-    heard.hung = Steady::now() - since > patience;
+    if (options.on_op) options.on_op(shared.op_index);
+    heard.hang = watchdog.look(shared.steps);
   }
   return heard;
 }
@@ -144,18 +154,70 @@ std::string last_words(std::string_view output) {
   return last.empty() ? "" : ": " + printable(last.substr(0, 400));
 }
 
-std::string describe_death(const Heard& heard, int status, std::chrono::milliseconds patience) {
-  if (heard.hung) return fmt::format("the subject hung: no answer in {} ms", patience.count());
+Violation death(const Heard& heard, int status, std::size_t op_index) {
+  const auto because = [&](const char* cause, const std::string& what) {
+    return Violation{Invariant::terminates, "the subject " + what, op_index, cause};
+  };
+  switch (heard.hang) {
+    case Watchdog::Verdict::spins:
+      return because("hang", "hung: it computes, and makes no progress");
+    case Watchdog::Verdict::deadlocked:
+      return because("hang", "hung: its only thread waits for ever");
+    case Watchdog::Verdict::sleeps:
+      return because(kAsleep, "hung: it sleeps, and makes no progress");
+    case Watchdog::Verdict::none:
+      break;
+  }
   const std::string how =
       WIFSIGNALED(status) ? fmt::format("crashed ({})", strsignal(WTERMSIG(status)))
                           : fmt::format("ended the process with status {}", WEXITSTATUS(status));
-  return "the subject " + how + last_words(heard.output);
+  return because("crash", how + last_words(heard.output));
+}
+
+/// Whether a subject that is known to abort when memory runs out has done just that.
+bool is_declared_abort(const Program& program, const Shared& shared) {
+  if (!program.limits.abort_on_oom || shared.op_index >= program.ops.size()) return false;
+  const Bytes capacity = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+  return std::visit(
+      [&](const auto& op) {
+        if constexpr (requires { op.bytes; }) {
+          return op.bytes > capacity || shared.refused_step == shared.steps;
+        }
+        return false;
+      },
+      program.ops[shared.op_index]);
+}
+
+RunResult conclude(const Program& program, const Heard& heard, int status, const Shared& shared) {
+  const char kind = status != 0 || heard.answer.empty() ? '\0' : heard.answer[0];
+  const std::string text = heard.answer.substr(kind == '\0' ? 0 : 1);
+  if (kind == kResult) return unpack(text);
+  if (kind == kInputError) throw InputError(text + last_words(heard.output));
+
+  RunResult result;
+  result.stopped = true;
+  const std::size_t at = shared.op_index;
+  if (kind == kUnmodelled) {
+    result.unmodelled = {at, text};
+  } else if (kind == kTooManyCalls) {
+    result.violations.push_back({Invariant::terminates, text, at, "calls"});
+  } else if (heard.hang == Watchdog::Verdict::none && is_declared_abort(program, shared)) {
+    result.ooms = 1;
+    result.oom_ops = {at};
+    result.first_oom = result.last_oom = {at, death(heard, status, at).message};
+  } else {
+    result.violations.push_back(death(heard, status, at));
+  }
+  return result;
 }
 
 }  // namespace
 
-Executor in_child(Executor inner, std::chrono::milliseconds patience) {
-  return [inner = std::move(inner), patience](const Program& program, const RunOptions& options) {
+void end_child_at_unmodelled(const char* what) { answer_and_exit(kUnmodelled, what); }
+void end_child_at_too_many_calls(const char* what) { answer_and_exit(kTooManyCalls, what); }
+
+Executor in_child(Executor inner) {
+  return [inner = std::move(inner)](const Program& program, const RunOptions& options) {
     const auto shared = map_shared();
     Pipe answer;
     Pipe output;
@@ -165,21 +227,13 @@ Executor in_child(Executor inner, std::chrono::milliseconds patience) {
     if (child == 0) run_child(inner, program, options, *shared, answer, output);
     answer.close_writing_end();
     output.close_writing_end();
-    const Heard heard = listen(answer, output, *shared, patience, options);
-    if (heard.hung) kill(child, SIGKILL);
+    const Heard heard = listen(answer, output, *shared, child, options);
+    if (heard.hang != Watchdog::Verdict::none) kill(child, SIGKILL);
     int status = 0;
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
     }
 
-    RunResult result;
-    if (status != 0 || heard.answer.empty()) {
-      result.violations.push_back(
-          {Invariant::terminates, describe_death(heard, status, patience), shared->op_index});
-    } else if (heard.answer[0] == kInputError) {
-      throw InputError(heard.answer.substr(1));
-    } else {
-      result = unpack(std::string_view(heard.answer).substr(1));
-    }
+    RunResult result = conclude(program, heard, status, *shared);
     result.calls.assign(shared->calls, shared->calls + shared->call_count);
     return result;
   };

@@ -22,6 +22,24 @@ void judge_expected_violations(const Program& program, RunResult& result) {
   }
 }
 
+/// The request must work on a fresh subject that has no more room, and at the end of the same
+/// program without its faults.
+bool fault_is_to_blame(const Program& program, const RunResult& result, const Executor& execute,
+                       const RunOptions& options) {
+  const op::Probe request = *result.unrecovered;
+  RunOptions quiet{.thorough = false, .gpu = options.gpu, .patience = options.patience};
+  Program twin = program;
+  twin.ops = {op::Occupy{result.unrecovered_beside_bytes, request.device}, request};
+  const RunResult fresh = execute(twin, quiet);
+  if (fresh.ooms != 0 || fresh.errors != 0 || fresh.stopped) return false;
+
+  twin.ops = program.ops;
+  std::erase_if(twin.ops, [](const Op& op) { return std::holds_alternative<op::Fail>(op); });
+  quiet.last_request = request;
+  const RunResult faultless = execute(twin, quiet);
+  return !faultless.unrecovered && !faultless.stopped;
+}
+
 }  // namespace
 
 Executor in_process(SubjectFactory factory) {
@@ -29,24 +47,20 @@ Executor in_process(SubjectFactory factory) {
     Runner runner(program, factory, options);
     for (std::span<const Op> ops = program.ops; !ops.empty() && runner.step(ops);)
       ops = ops.subspan(1);
-    return runner.finish();
+    return options.close ? runner.finish() : runner.abandon();
   };
 }
 
 RunResult run_program(const Program& program, const Executor& execute, const RunOptions& options) {
   RunResult result = execute(program, options);
-  if (result.unrecovered && result.violations.empty()) {
-    const Program alone{
-        program.capacity_bytes, program.driver, program.config, {*result.unrecovered}};
-    const RunResult fresh = execute(alone, {.gpu = options.gpu});
-    if (fresh.ooms == 0 && fresh.errors == 0 && fresh.violations.empty()) {
-      result.violations.push_back(
-          {Invariant::failure_atomic,
-           fmt::format("with faults off, everything freed and a trim, a request for {} bytes still "
-                       "fails; on a fresh allocator it succeeds",
-                       result.unrecovered->bytes),
-           program.ops.size()});
-    }
+  if (result.unrecovered && !result.stopped &&
+      fault_is_to_blame(program, result, execute, options)) {
+    result.violations.push_back(
+        {Invariant::failure_atomic,
+         fmt::format("with faults off, everything freed and a trim, a request for {} bytes still "
+                     "fails; without the fault it succeeds",
+                     result.unrecovered->bytes),
+         program.ops.size(), "stuck"});
   }
   judge_expected_violations(program, result);
   return result;

@@ -33,15 +33,22 @@ void check_reported(const std::vector<Move>& reported, std::map<std::uint64_t, M
           "{} blocks moved, but {} moves were reported", seen.size(), net.size());
 }
 
+/// A note starts with the call that it is about, or with "a write", "a copy" or the like.
+std::string doer(const Note& note) {
+  const std::string text = note.text.substr(note.text.starts_with("a ") ? 2 : 0);
+  return text.substr(0, text.find_first_of(" :"));
+}
+
 }  // namespace
 
-OutsideChecks::OutsideChecks(MockDriver& mock, Subject& subject, Shadow& shadow)
-    : mock_(mock), subject_(subject), traits_(subject.traits()), shadow_(shadow) {}
+OutsideChecks::OutsideChecks(MockDriver& mock, Subject& subject, const Subject::Traits& traits,
+                             Shadow& shadow)
+    : mock_(mock), subject_(subject), traits_(traits), shadow_(shadow) {}
 
 void OutsideChecks::check_notes() {
   for (const Note& note : mock_.take_notes()) {
     const bool race = note.kind == Note::Kind::race;
-    throw Violation{race ? Invariant::ordered : Invariant::legal_calls, note.text};
+    throw Violation{race ? Invariant::ordered : Invariant::legal_calls, note.text, 0, doer(note)};
   }
 }
 
@@ -54,8 +61,8 @@ const Owned* OutsideChecks::first_in(Address begin, Address end) const {
 void OutsideChecks::check_not_aliased(const Owned& block) const {
   for (const AddressRange& alias : mock_.aliases(block.address, block.request.bytes)) {
     if (const Owned* other = first_in(alias.begin, alias.end)) {
-      require(false, Invariant::disjoint, "blocks {} and {} share physical memory", block.name,
-              other->name);
+      require(false, {Invariant::disjoint, "aliased"}, "blocks {} and {} share physical memory",
+              block.name, other->name);
     }
   }
 }
@@ -75,7 +82,7 @@ void OutsideChecks::enter(Owned& block) {
   require(block.address != 0 && block.end() > block.address, Invariant::disjoint,
           "block {} at {:#x} cannot hold the {} bytes that were asked for", block.name,
           block.address, block.request.bytes);
-  require(block.address % traits_.alignment_bytes == 0, Invariant::disjoint,
+  require(block.address % traits_.alignment_bytes == 0, {Invariant::disjoint, "misaligned"},
           "block {} at {:#x} is not aligned to {} bytes", block.name, block.address,
           traits_.alignment_bytes);
   if (const Owned* other = first_in(block.address, block.end())) {
@@ -121,6 +128,7 @@ void OutsideChecks::follow_moves(const Step& step) {
     moved.push_back(&block);
     it = shadow_.by_address.erase(it);
   }
+  shadow_.moves += moved.size();
   for (Owned* block : moved) enter(*block);
   for (const Owned* block : moved) {
     require(block->pins == 0, Invariant::handles, "block {} moved while it was pinned",
@@ -149,7 +157,7 @@ void OutsideChecks::check_all_blocks(const Step& step) {
     }
   } catch (const Violation& harm) {
     if (step.status.ok()) throw;
-    throw Violation{Invariant::failure_atomic, "the call failed, and " + harm.message};
+    throw Violation{Invariant::failure_atomic, "the call failed, and " + harm.message, 0, "harm"};
   }
 }
 
@@ -157,21 +165,24 @@ void OutsideChecks::check_stats(const Step& step) {
   const std::optional<Stats> claimed = subject_.stats(step.device());
   Stats& seen = shadow_.stats.at(step.device());
   const Bytes live = seen.requested_bytes.current;
-  const Bytes held = mock_.ledger(step.device()).held_bytes;
+  const Ledger ledger = mock_.ledger(step.device());
+  const Bytes held = ledger.held_bytes;
   const Bytes allocated = claimed ? claimed->allocated_bytes.current : live;
   observe(seen.allocated_bytes, allocated);
   observe(seen.reserved_bytes, held);
   if (step.kind == Step::Kind::reset_peaks) {
     seen = {{live, live}, {allocated, allocated}, {held, held}};
   }
-  if (!claimed) return;
+  if (!claimed || shadow_.books_excused) return;
 
-  require(claimed->reserved_bytes.current == held, Invariant::stats,
-          "reserved is given as {} bytes, but the driver has handed out {}",
-          claimed->reserved_bytes.current, held);
-  require(live <= allocated && allocated <= held, Invariant::stats,
+  // Somebody else's allocator may count the pages that cuMemAlloc rounds up to.
+  const Bytes reserved = claimed->reserved_bytes.current;
+  require(held <= reserved && reserved <= (traits_.config ? held : ledger.charged_bytes),
+          {Invariant::stats, "reserved"},
+          "reserved is given as {} bytes, but the driver has handed out {}", reserved, held);
+  require(live <= allocated && allocated <= reserved, {Invariant::stats, "allocated"},
           "allocated is given as {} bytes, with {} bytes live and {} reserved", allocated, live,
-          held);
+          reserved);
   if (!traits_.has_full_stats) return;
   require(claimed->requested_bytes.current == live, Invariant::stats,
           "requested is given as {} bytes, but {} are live", claimed->requested_bytes.current,
@@ -195,8 +206,8 @@ void OutsideChecks::check_status(const Step& step) {
   const bool explained = code == Status::Code::device_lost    ? lost
                          : code == Status::Code::driver_error ? step.faulted() && !lost
                                                               : is_oom(step.status);
-  require(explained, Invariant::failure_atomic, "nothing in this call accounts for its error: {}",
-          step.status.message());
+  require(explained, {Invariant::failure_atomic, "error"},
+          "nothing in this call accounts for its error: {}", step.status.message());
   require(step.kind != Step::Kind::free || step.faulted() || lost, Invariant::failure_atomic,
           "a free failed: {}", step.status.message());
   require(!is_oom(step.status) || step.request.bytes != 0, Invariant::disjoint,

@@ -10,7 +10,7 @@ namespace vmmref {
 /// Violation.
 class OutsideChecks {
  public:
-  OutsideChecks(MockDriver& mock, Subject& subject, Shadow& shadow);
+  OutsideChecks(MockDriver& mock, Subject& subject, const Subject::Traits& traits, Shadow& shadow);
 
   /// `legal-calls` and `ordered`.
   void check_notes();
@@ -39,7 +39,7 @@ class OutsideChecks {
 
   MockDriver& mock_;
   Subject& subject_;
-  Subject::Traits traits_;
+  const Subject::Traits& traits_;
   Shadow& shadow_;
 };
 

@@ -21,7 +21,8 @@ ReferenceSubject::ReferenceSubject(Driver& driver, const std::string& config,
     : config_(config_for_runs(config)), allocator_(driver, config_, callbacks) {}
 
 Subject::Traits ReferenceSubject::traits() const {
-  return {config_.alignment_bytes, true, true, true, config_};
+  return {
+      config_.alignment_bytes, {.trim = true, .stats = true, .record_stream = true}, true, config_};
 }
 
 Status ReferenceSubject::allocate(const Request& request, bool movable, Grant& grant) {

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "oracle/violation.h"
+#include "program/profile.h"
 #include "vmmref/program.h"
 #include "vmmref/stats.h"
 
@@ -37,13 +40,25 @@ struct RunResult {
   std::optional<Remark> first_oom;
   std::optional<Remark> last_oom;
   std::optional<Remark> first_error;
-  /// All from one operation, at which the run stopped.
+  /// The operations that ran out of memory.
+  std::vector<std::size_t> oom_ops;
+  /// In order, and at most one of each invariant.
   std::vector<Violation> violations;
+  /// Whether the run ended early. Somebody else's allocator goes on after a violation that harms no
+  /// block, so that a slip in its statistics hides nothing worse.
+  bool stopped = false;
+  /// The subject used something that the stand-ins do not model, so nothing was judged.
+  std::optional<Remark> unmodelled;
+  Abilities abilities;
+  /// The subject's own and the program's.
+  Limits limits;
   /// Whether a later `expect violation` names one of them.
   bool violation_expected = false;
   std::vector<Remark> unmet;
   /// A request that a fault spoiled, and that still fails on the healed and empty device.
   std::optional<op::Probe> unrecovered;
+  /// What the subject still held on that device.
+  Bytes unrecovered_beside_bytes = 0;
 
   /// The subject's driver calls, if they were asked for.
   std::vector<LoggedCall> calls;
@@ -56,6 +71,21 @@ struct RunResult {
     return false;
   }
 };
+
+/// The operations at which one run is out of memory, and the reference's of the same program is
+/// not.
+inline std::vector<std::size_t> avoidable_ooms(const RunResult& run, const RunResult& reference) {
+  std::vector<std::size_t> ops;
+  std::set_difference(run.oom_ops.begin(), run.oom_ops.end(), reference.oom_ops.begin(),
+                      reference.oom_ops.end(), std::back_inserter(ops));
+  return ops;
+}
+
+/// For the user, about RunResult::unmodelled.
+inline std::string unmodelled_text(const std::string& what) {
+  return "vmmref's stand-ins for CUDA do not model " + what +
+         ". That is a limit of vmmref, and no fault of the subject";
+}
 
 /// Unwinds the runner, and any call to the subject that is under way, after a violation.
 struct Stopped {};

@@ -10,7 +10,6 @@ namespace vmmref {
 namespace {
 
 constexpr std::uint64_t kNoLimit = ~std::uint64_t{0};
-constexpr std::size_t kMostFaultedRequests = 4;
 
 MockConfig mock_config(const Program& program, Testbed* gpu) {
   MockConfig config = program.driver;
@@ -37,6 +36,19 @@ MockConfig mock_config(const Program& program, Testbed* gpu) {
   return config;
 }
 
+Subject::Traits traits_under(const Program& program, const Subject& subject) {
+  Subject::Traits traits = subject.traits();
+  if (program.limits != Limits{})
+    traits.limits = parse_limits(to_text(program.limits), traits.limits);
+  if (!traits.config) {
+    traits.alignment_bytes = traits.limits.alignment_bytes.value_or(traits.alignment_bytes);
+  }
+  if (traits.limits.one_device && device_count(program) > 1) {
+    throw InputError("the program uses several devices, and the subject is limited to one");
+  }
+  return traits;
+}
+
 }  // namespace
 
 Runner::Runner(const Program& program, const SubjectFactory& factory, const RunOptions& options)
@@ -48,14 +60,26 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, const RunO
                                      : nullptr),
       driver_(mirror_ ? *mirror_ : static_cast<Testbed&>(mock_)),
       subject_(factory(driver_, program.config, callbacks())),
-      traits_(subject_->traits()),
-      checker_(mock_, driver_, *subject_, config_, options.thorough),
+      traits_(traits_under(program, *subject_)),
+      checker_(mock_, driver_, *subject_, traits_, config_, options.thorough),
       devices_(static_cast<std::size_t>(config_.devices)) {
   result_.capacity_bytes = config_.capacity_bytes;
+  result_.abilities = traits_.abilities;
+  result_.limits = traits_.limits;
+  if (options_.last_request) faulted_requests_.push_back(*options_.last_request);
   if (options_.log_calls)
     options_.on_call = [this](const LoggedCall& call) { calls_.push_back(call); };
-  if (options_.on_call) {
-    mock_.observe([this](const CallRecord& record) { options_.on_call({op_index_, record}); });
+  if (options_.on_call || !traits_.config) {
+    mock_.observe([this](const CallRecord& record) { observe(record); });
+  }
+}
+
+void Runner::observe(const CallRecord& record) {
+  if (options_.on_call) options_.on_call({op_index_, record});
+  // Few allocators claim to cope with a cuMemFree that fails, and hardly any driver does that.
+  const bool is_held_to_it = traits_.config || traits_.limits.strict;
+  if (record.injected && !is_held_to_it && !acquires(record.call) && record.call != Call::copy) {
+    checker_.excuse_books();
   }
 }
 
@@ -87,10 +111,10 @@ Callbacks Runner::callbacks() {
 }
 
 bool Runner::step(std::span<const Op> ops) {
-  if (!checker_.violations().empty()) return false;
+  if (checker_.must_stop()) return false;
   ahead_ = ops.subspan(1);
   guarded([&] { std::visit([this](const auto& op) { run(op); }, ops.front()); });
-  if (!checker_.violations().empty()) return false;
+  if (checker_.must_stop()) return false;
   ++op_index_;
   return true;
 }
@@ -101,6 +125,7 @@ const Owned* Runner::block(BlockId id) const {
 }
 
 Stream Runner::stream(int device, StreamId id) {
+  if (traits_.limits.one_stream) return Stream::legacy;
   std::vector<Stream>& streams = devices_.at(device).streams;
   if (streams.size() <= id) streams.resize(id + 1, Stream::legacy);
   if (id != 0 && streams[id] == Stream::legacy) {
@@ -119,18 +144,19 @@ Status Runner::call(Step step, const std::function<Status()>& action) {
   mock_.limit_calls((256 + 16 * pages + 8 * blocks_.size() + std::uint64_t{4} * kMaxStreams) *
                     climbs);
 
+  if (options_.on_op) options_.on_op(op_index_);
   Step* const outer = std::exchange(current_, &step);
   checker_.begin(step);
   try {
     step.status = action();
   } catch (const std::exception& error) {
-    checker_.add({Invariant::terminates, error.what()});
+    checker_.add({Invariant::terminates, error.what(), 0, "calls"});
     throw Stopped{};
   }
   current_ = outer;
   ++result_.operations;
   checker_.end(step);
-  if (!checker_.violations().empty()) throw Stopped{};
+  if (checker_.must_stop()) throw Stopped{};
   if (!step.status.ok() && !is_oom(step.status) && ++result_.errors == 1) {
     result_.first_error = Remark{op_index_, step.status.message()};
   }
@@ -154,8 +180,10 @@ void Runner::queue(Result launched) {
 Status Runner::allocate(Owned& block, bool movable) {
   const Request& request = block.request;
   if (Status status = open(request.device); !status.ok()) return status;
-  Status status = call({Step::Kind::allocate, request, &block},
-                       [&] { return subject_->allocate(request, movable, block.grant); });
+  Status status = call({Step::Kind::allocate, request, &block}, [&] {
+    return block.pool != 0 ? subject_->allocate_in(block.pool, request, block.grant)
+                           : subject_->allocate(request, movable, block.grant);
+  });
   if (status.ok() && request.bytes != 0) {
     block.tag = Tag{++last_tag_};
     block.filled = true;
@@ -169,6 +197,10 @@ void Runner::free(Owned& block) {
   if (mirror_ && block.filled) {
     queue(driver_.compare(request.device, block.address, request.bytes, block.tag, request.stream));
   }
+  if (traits_.limits.sync_before_free) {
+    const OwnCalls own(mock_);
+    queue(driver_.synchronize_device(request.device));
+  }
   checker_.outside().dismiss(block);
   (void)call({Step::Kind::free, request, &block},
              [&] { return subject_->free(block.grant, request); });
@@ -176,10 +208,18 @@ void Runner::free(Owned& block) {
 
 void Runner::free_by_id(BlockId id) {
   const auto found = blocks_.find(id);
-  if (found == blocks_.end()) return;
-  free(found->second);
+  if (found == blocks_.end() || found->second.is_due) return;
   requested_.current -= found->second.request.bytes;
-  blocks_.erase(found);
+  if (!traits_.limits.lifo) {
+    free(found->second);
+    blocks_.erase(found);
+    return;
+  }
+  found->second.is_due = true;
+  for (; !stack_.empty() && blocks_.at(stack_.back()).is_due; stack_.pop_back()) {
+    free(blocks_.at(stack_.back()));
+    blocks_.erase(stack_.back());
+  }
 }
 
 void Runner::interrupt(const std::vector<BlockId>& ids, const OomReport* report) {
@@ -192,7 +232,7 @@ void Runner::interrupt(const std::vector<BlockId>& ids, const OomReport* report)
                          "", *report};
     }
     checker_.end(*request);
-    if (!checker_.violations().empty()) throw Stopped{};
+    if (checker_.must_stop()) throw Stopped{};
   }
   for (const BlockId id : ids) {
     free_by_id(id);
@@ -205,39 +245,11 @@ void Runner::interrupt(const std::vector<BlockId>& ids, const OomReport* report)
   }
 }
 
-Status Runner::probe(const Request& request) {
-  Owned block{"probe", request, {}};
+Status Runner::probe(const Request& request, int pool) {
+  Owned block{.name = "probe", .request = request, .grant = {}, .pool = pool};
   Status status = allocate(block, false);
   if (status.ok()) free(block);
   return status;
-}
-
-void Runner::note_request(const Request& request, const Status& status,
-                          std::uint64_t faults_before) {
-  last_ = {status, request.device, request.bytes, last_.address};
-  if (status.ok()) return;
-  if (is_oom(status)) {
-    ++result_.ooms;
-    result_.last_oom = Remark{op_index_, status.message()};
-    if (!result_.first_oom) result_.first_oom = result_.last_oom;
-  }
-  if (mock_.faults_fired() != faults_before) {
-    if (faulted_requests_.size() < kMostFaultedRequests) {
-      faulted_requests_.push_back({request.bytes, request.device});
-    }
-  } else if (!traits_.config && !mock_.is_lost(request.device)) {
-    check_no_cure(request);
-  }
-}
-
-void Runner::check_no_cure(const Request& request) {
-  require(!probe(request).ok(), Invariant::honest_oom,
-          "a request for {} bytes failed, and succeeded when it was simply made again",
-          request.bytes);
-  if (!traits_.has_trim) return;
-  maintain(op::Maintain::Action::trim, request.device);
-  require(!probe(request).ok(), Invariant::honest_oom,
-          "a request for {} bytes failed, and succeeded after a trim", request.bytes);
 }
 
 }  // namespace vmmref

@@ -1,6 +1,7 @@
 // The one runner. Properties, fuzzers, sweeps, `replay` and `check` are thin callers of it.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,8 +23,8 @@ class Runner {
   Runner(const Program& program, const SubjectFactory& factory, const RunOptions& options = {});
   ~Runner();
 
-  /// Runs the first of `ops`; a dry run looks at those after it. False once there is a violation,
-  /// after which nothing more runs.
+  /// Runs the first of `ops`; a dry run looks at those after it. False once there is a violation
+  /// after which nothing more can run.
   bool step(std::span<const Op> ops);
   /// Takes the figures; then, with faults off, frees and trims all, for `no-leak` and
   /// `failure-atomic`.
@@ -53,11 +54,14 @@ class Runner {
     int device = 0;
     Bytes request_bytes = 0;
     Address address = 0;
+    std::optional<FreeSpace> free_space{};
   };
   struct Device {
     bool opened = false;
     Bytes occupied_bytes = 0;
     std::vector<Stream> streams;
+    /// The subject's numbers for the pools that have not been released.
+    std::map<PoolId, int> pools;
   };
 
   void run(const op::Alloc& op);
@@ -72,6 +76,7 @@ class Runner {
   void run(const op::Heal& op);
   void run(const op::Occupy& op);
   void run(const op::Expect& op);
+  void run(const op::ReleasePool& op);
 
   /// Calls the subject between the checker's two halves.
   Status call(Step step, const std::function<Status()>& action);
@@ -81,20 +86,40 @@ class Runner {
   void free_by_id(BlockId id);
   /// Frees in the middle of a request, as another thread or the OOM callback does.
   void interrupt(const std::vector<BlockId>& ids, const OomReport* report);
-  Status probe(const Request& request);
-  void maintain(op::Maintain::Action action, int device);
+  Status probe(const Request& request, int pool = 0);
+  /// The subject's number for the pool, or 0.
+  int pool(int device, PoolId id);
+  void maintain(op::Maintain::Action action, int device, std::optional<int> current = {});
   void retire(const op::OnStream& op);
-  void note_request(const Request& request, const Status& status, std::uint64_t faults_before);
   void check_prediction(const Status& status);
-  /// `honest-oom` from outside.
-  void check_no_cure(const Request& request);
+  void observe(const CallRecord& record);
+
+  /// How things stood before a request.
+  struct Before {
+    std::uint64_t faults = 0;
+    std::uint64_t moves = 0;
+  };
+  Before before_request() const { return {mock_.faults_fired(), checker_.shadow().moves}; }
+  /// Counts a request that has failed, and judges it from outside.
+  void note_request(const op::Probe& asked, int pool, const Status& status, const Before& before);
+  /// `honest-oom`.
+  void check_no_cure(const Request& request, int pool);
+  /// `oom-report`.
+  void check_free_space(const Request& request, int pool, bool moved);
   void queue(Result launched);
   std::optional<std::uint64_t> figure(op::Expect::Figure figure);
 
   void take_figures();
   void close();
   void check_all_returned();
-  void check_cycles();
+  void check_recovery();
+  void check_cycles(int device);
+  /// Runs a check, and ends the run unless it can go on from what was found.
+  template <class Check>
+  void judge(Check&& check) {
+    checker_.attempt(check);
+    if (checker_.must_stop()) throw Stopped{};
+  }
   template <class Action>
   void guarded(Action&& action);
   Callbacks callbacks();
@@ -111,6 +136,9 @@ class Runner {
 
   std::vector<Device> devices_;
   std::unordered_map<BlockId, Owned> blocks_;
+  /// The live blocks from oldest to newest, for a subject that frees last in, first out.
+  std::vector<BlockId> stack_;
+  int last_pool_ = 0;
   std::uint64_t last_tag_ = 0;
   Gauge requested_;
   /// The step whose call is under way, if any.
@@ -129,12 +157,12 @@ class Runner {
 template <class Action>
 void Runner::guarded(Action&& action) {
   if (options_.on_op) options_.on_op(op_index_);
+  checker_.start_operation(op_index_);
   try {
     checker_.attempt(action);
   } catch (const Stopped&) {
     current_ = nullptr;
   }
-  for (Violation& violation : checker_.violations()) violation.op_index = op_index_;
 }
 
 }  // namespace vmmref

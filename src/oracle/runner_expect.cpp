@@ -72,7 +72,11 @@ std::optional<std::uint64_t> Runner::figure(Figure figure) {
   if (report != nullptr && figure != Figure::offset) {
     return figure == Figure::total_free ? report->total_free_bytes : report->max_free_bytes;
   }
-  if (!traits_.config) return std::nullopt;
+  if (!traits_.config) {
+    const auto space = last_.free_space ? last_.free_space : subject_->free_space(last_.device);
+    if (!space || figure == Figure::offset) return std::nullopt;
+    return figure == Figure::total_free ? space->total_bytes : space->largest_bytes;
+  }
   Snapshot state;
   subject_->take_snapshot(state, last_.device);
   const std::size_t pool =

@@ -15,25 +15,43 @@ Request on_device(int device) { return {0, Stream::legacy, device}; }
 
 }  // namespace
 
+int Runner::pool(int device, PoolId id) {
+  if (id == 0 || !traits_.abilities.pools) return 0;
+  int& number = devices_.at(device).pools[id];
+  if (number == 0) number = ++last_pool_;
+  return number;
+}
+
 void Runner::run(const op::Alloc& op) {
   const Request request{op.bytes, stream(op.device, op.stream), op.device};
-  const std::uint64_t faults_before = mock_.faults_fired();
+  const Before before = before_request();
+  const int in_pool = pool(op.device, op.pool);
   Owned& block = blocks_[op.block] = {block_name(program_, op.block), request, {}};
+  block.pool = in_pool;
   const Status status = allocate(block, op.movable);
   if (status.ok()) {
     requested_.add(op.bytes);
     last_.address = block.address;
+    if (traits_.limits.lifo) stack_.push_back(op.block);
   } else {
     blocks_.erase(op.block);
   }
   check_prediction(status);
-  note_request(request, status, faults_before);
+  note_request({op.bytes, op.device, op.stream}, in_pool, status, before);
 }
 
 void Runner::run(const op::Probe& op) {
   const Request request{op.bytes, stream(op.device, op.stream), op.device};
-  const std::uint64_t faults_before = mock_.faults_fired();
-  note_request(request, probe(request), faults_before);
+  const Before before = before_request();
+  note_request(op, 0, probe(request), before);
+}
+
+void Runner::run(const op::ReleasePool& op) {
+  const auto entry = devices_.at(op.device).pools.extract(op.pool);
+  if (entry.empty()) return;
+  last_ = {call({Kind::other, on_device(op.device)},
+                [&] { return subject_->release_pool(entry.mapped(), op.device); }),
+           op.device, 0, last_.address};
 }
 
 void Runner::run(const op::Free& op) {
@@ -53,7 +71,7 @@ void Runner::run(const op::Use& op) {
   Owned& block = found->second;
   const int device = block.request.device;
   const Stream on = op.stream ? stream(device, *op.stream) : block.request.stream;
-  if (op.stream && traits_.has_record_stream) {
+  if (op.stream && traits_.abilities.record_stream) {
     if (on != block.request.stream) block.other_streams.insert(on);
     const Address inside = block.address + op.offset;
     const Status status = call({Kind::other, on_device(device)},
@@ -105,11 +123,12 @@ void Runner::retire(const op::OnStream& op) {
   queue(driver_.destroy_stream(op.device, old));
 }
 
-void Runner::maintain(op::Maintain::Action action, int device) {
+void Runner::maintain(op::Maintain::Action action, int device, std::optional<int> current) {
   using Action = op::Maintain::Action;
   Status status;
   if (action == Action::trim) {
-    status = call({Kind::trim, on_device(device)}, [&] { return subject_->trim(device); });
+    status = call({Kind::trim, on_device(device)},
+                  [&] { return subject_->trim_from(device, current.value_or(device)); });
   } else if (action == Action::reset_peaks) {
     status = call({Kind::reset_peaks, on_device(device)}, [&] {
       subject_->reset_peaks(device);
@@ -124,7 +143,7 @@ void Runner::maintain(op::Maintain::Action action, int device) {
 void Runner::run(const op::Maintain& op) {
   last_ = {{}, op.device.value_or(last_.device), 0, last_.address};
   for (int device = 0; device < config_.devices; ++device) {
-    if (op.device.value_or(device) == device) maintain(op.action, device);
+    if (op.device.value_or(device) == device) maintain(op.action, device, op.current);
   }
 }
 

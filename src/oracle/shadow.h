@@ -21,6 +21,10 @@ struct Owned {
   std::set<Stream> other_streams{};
   /// Whether its pattern has been queued.
   bool filled = false;
+  /// The subject's number for its private pool, or 0.
+  int pool = 0;
+  /// Freed by the program, but beneath a newer block of a subject that frees last in, first out.
+  bool is_due = false;
 
   Address end() const { return address + request.bytes; }
 };
@@ -34,6 +38,11 @@ struct Shadow {
   /// By device: requested bytes as the shadow counts them; allocated and reserved as last seen,
   /// with the highest values seen between calls.
   std::vector<Stats> stats;
+  /// How many moves have been seen.
+  std::uint64_t moves = 0;
+  /// A call that gives memory back, or waits, has failed, and the subject has not promised to keep
+  /// its books right after that.
+  bool books_excused = false;
 };
 
 /// One call to the subject, or the part of it up to a free by another thread, as the checkers see

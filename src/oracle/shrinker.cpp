@@ -38,6 +38,8 @@ std::vector<Op> simpler_ops(const Op& op) {
         if constexpr (requires { typed.device; }) with([](auto& o) { o.device = {}; });
         if constexpr (requires { typed.stream; }) with([](auto& o) { o.stream = {}; });
         if constexpr (std::is_same_v<Typed, op::Alloc>) with([](auto& o) { o.movable = false; });
+        if constexpr (std::is_same_v<Typed, op::Alloc>) with([](auto& o) { o.pool = 0; });
+        if constexpr (requires { typed.current; }) with([](auto& o) { o.current = {}; });
         if constexpr (std::is_same_v<Typed, op::Use>) with([](auto& o) { o.offset = 0; });
         if constexpr (std::is_same_v<Typed, op::Free>) with([](auto& o) { o = {o.block}; });
         if constexpr (std::is_same_v<Typed, op::Fail>) {
@@ -63,6 +65,8 @@ class Shrinker {
       progress |= simplify_operations();
       progress |= simplify_everywhere();
     }
+    // Last, since a run that goes wrong on a large device can be slow.
+    attempt([](Program& program) { program.capacity_bytes.reset(); });
     return best_;
   }
 
@@ -131,6 +135,7 @@ class Shrinker {
     };
     const bool devices = everywhere([](auto& op) {
       if constexpr (requires { op.device; }) op.device = {};
+      if constexpr (requires { op.current; }) op.current = {};
     });
     const bool streams = everywhere([](auto& op) {
       if constexpr (requires { op.stream; }) op.stream = {};

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "program/profile.h"
 #include "vmmref/allocator.h"
 
 namespace vmmref {
@@ -19,18 +20,24 @@ struct Grant {
   std::uint64_t handle = 0;
 };
 
+/// What an OOM report would say.
+struct FreeSpace {
+  Bytes total_bytes = 0;
+  Bytes largest_bytes = 0;
+};
+
 /// Only allocate and free must be there. A check that needs something else is skipped without it.
 class Subject {
  public:
   struct Traits {
     Bytes alignment_bytes = 256;
-    bool has_trim = false;
-    bool has_record_stream = false;
+    Abilities abilities{};
     /// Whether stats() has requested bytes and peaks too, not only current allocated and reserved.
     bool has_full_stats = false;
     /// Set if the inside invariants apply: take_snapshot works, and these are the rules to hold it
     /// to.
     std::optional<Config> config{};
+    Limits limits{};
   };
 
   virtual ~Subject() = default;
@@ -49,6 +56,14 @@ class Subject {
   /// Unset if the subject cannot forget a stream, which is then kept alive.
   virtual std::optional<Status> retire_stream(Stream /*stream*/, int /*device*/) { return {}; }
   virtual Status trim(int /*device*/) { return {}; }
+  /// A trim while another device's context is current.
+  virtual Status trim_from(int device, int /*current*/) { return trim(device); }
+  /// Pools are numbered from 1, and no number is used again after its release.
+  virtual Status allocate_in(int /*pool*/, const Request& request, Grant& grant) {
+    return allocate(request, false, grant);
+  }
+  virtual Status release_pool(int /*pool*/, int /*device*/) { return {}; }
+  virtual std::optional<FreeSpace> free_space(int /*device*/) { return {}; }
   virtual Status compact(int /*device*/) { return {}; }
   virtual void reset_peaks(int /*device*/) {}
   virtual std::optional<Expected<bool>> fits(std::span<const PlannedRequest> /*batch*/) {

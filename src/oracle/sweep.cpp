@@ -10,6 +10,7 @@ struct Variant {
   /// Where in its log the calls start that have not been failed yet.
   std::size_t first_call = 0;
   std::size_t first_op = 0;
+  FaultSet faults = FaultSet::all;
 };
 
 /// The program with the call at `index` of its log made to fail.
@@ -29,14 +30,15 @@ Program failing(const Program& program, const std::vector<LoggedCall>& log, std:
 bool descend(const Variant& variant, int more, const Executor& execute, const SweepVisitor& visit) {
   const RunResult result = run_program(variant.program, execute, {.log_calls = more != 0});
   if (more == 0) return visit(variant.program, result);
-  if (!result.violations.empty()) return true;
+  if (result.stopped) return true;
   for (std::size_t i = variant.first_call; i < result.calls.size(); ++i) {
     const LoggedCall& call = result.calls[i];
     const bool in_range =
         call.op_index >= variant.first_op && call.op_index < variant.program.ops.size();
-    if (!in_range || call.record.injected) continue;
+    if (!in_range || call.record.injected || !includes(variant.faults, call.record.call)) continue;
     for (const bool persistent : {false, true}) {
-      const Variant next{failing(variant.program, result.calls, i, persistent), i + 1};
+      const Variant next{failing(variant.program, result.calls, i, persistent), i + 1, 0,
+                         variant.faults};
       if (!descend(next, more - 1, execute, visit)) return false;
     }
   }
@@ -46,13 +48,13 @@ bool descend(const Variant& variant, int more, const Executor& execute, const Sw
 }  // namespace
 
 bool sweep(const Program& program, const Executor& execute, SweepDepth depth,
-           const SweepVisitor& visit, std::size_t first_op) {
-  Variant plain{program, 0, first_op};
+           const SweepVisitor& visit, std::size_t first_op, FaultSet faults) {
+  Variant plain{program, 0, first_op, faults};
   plain.program.lines.clear();
   std::erase_if(plain.program.ops,
                 [](const Op& op) { return std::holds_alternative<op::Expect>(op); });
-  for (int faults = 0; faults <= (depth == SweepDepth::pairs ? 2 : 1); ++faults) {
-    if (!descend(plain, faults, execute, visit)) return false;
+  for (int count = 0; count <= (depth == SweepDepth::pairs ? 2 : 1); ++count) {
+    if (!descend(plain, count, execute, visit)) return false;
   }
   return true;
 }

@@ -207,7 +207,7 @@ void write_op(Writer& out, const Op& op, const LiveBlocks& live) {
                    out.size(occupy.bytes);
                    out.number(occupy.device, kUsualDevices);
                  },
-                 [](const op::Expect&) {}},
+                 [](const op::Expect&) {}, [](const op::ReleasePool&) {}},
       op);
 }
 

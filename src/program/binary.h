@@ -12,7 +12,8 @@ namespace vmmref {
 /// Missing bytes read as zero.
 Program from_binary(std::string_view bytes);
 
-/// from_binary gives back normalized(program), without its `expect` lines.
+/// from_binary gives back normalized(program), without its `expect` lines and without what the
+/// reference takes no notice of: limits, private pools and the current device.
 std::string to_binary(const Program& program);
 
 }  // namespace vmmref

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "program/live_blocks.h"
+#include "program/profile.h"
 
 namespace vmmref {
 
@@ -36,14 +37,6 @@ class SeededChoices final : public Choices {
   std::mt19937_64 engine_;
 };
 
-struct Profile {
-  bool faults = true;
-  /// Devices have a few pages of this size, and requests are scaled to match.
-  Bytes page_bytes = MockDriver::kGranularityBytes;
-  /// If set, every program has this configuration instead of a random one.
-  std::optional<std::string> config{};
-};
-
 class Generator {
  public:
   /// Chooses the device, the settings and the mix.
@@ -59,7 +52,12 @@ class Generator {
 
   void choose_device(Choices& choices);
   void choose_mix(Choices& choices, const Profile& profile);
+  /// Narrows the device and makes the mix for somebody else's allocator.
+  void choose_for_library(Choices& choices, const Profile& profile);
+  void add(Kind kind, std::uint64_t weight) { kinds_.insert(kinds_.end(), weight, kind); }
   Bytes size(Choices& choices) const;
+  op::Fail fault(Choices& choices) const;
+  op::Maintain maintain(op::Maintain::Action action, Choices& choices) const;
   Op on_block(Kind kind, Choices& choices, const LiveBlocks& live) const;
   op::Alloc alloc(Choices& choices, const LiveBlocks& live) const;
 
@@ -70,6 +68,14 @@ class Generator {
   /// In quarters.
   std::uint64_t movable_share_ = 0;
   Bytes size_unit_ = 0;
+  /// What requests are scaled to: the capacity, unless the subject must never run out.
+  Bytes room_bytes_ = 0;
+  /// Sizes that come up again and again, so that blocks pass from owner to owner.
+  std::vector<Bytes> favourite_sizes_;
+  PoolId pools_ = 0;
+  /// For a library: the calls to fail.
+  std::vector<Call> calls_;
+  bool for_library_ = false;
   /// Each kind as many times as its weight.
   std::vector<Kind> kinds_;
 };

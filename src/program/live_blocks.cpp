@@ -52,6 +52,7 @@ std::size_t LiveBlocks::index_of(BlockId block) const {
 
 Program normalized(const Program& program) {
   Program result{program.capacity_bytes, program.driver, program.config};
+  result.limits = program.limits;
   LiveBlocks live;
   std::unordered_map<BlockId, BlockId> new_ids;
   for (Op op : program.ops) {

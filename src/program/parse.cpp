@@ -38,8 +38,8 @@ Enum enumerator_named(std::string_view what, std::string_view word, int count) {
   refuse(what, word, names);
 }
 
-std::optional<int> device_option(Statement& line) {
-  const auto device = line.count_option("device", kMaxDevices - 1);
+std::optional<int> device_option(Statement& line, std::string_view key = "device") {
+  const auto device = line.count_option(key, kMaxDevices - 1);
   return device ? std::optional(static_cast<int>(*device)) : std::nullopt;
 }
 
@@ -68,6 +68,16 @@ op::Fail parse_fail(Statement& line) {
   return fail;
 }
 
+op::ReleasePool parse_release(Statement& line) {
+  const std::string_view word = line.word("the pool's number");
+  const std::uint64_t pool = parse_count(word).value_or(0);
+  if (pool == 0 || pool > kMaxPools) {
+    throw InputError(
+        fmt::format("pools are numbered from 1 to {}, not {}", kMaxPools, quote(word)));
+  }
+  return {static_cast<PoolId>(pool), device_option(line).value_or(0)};
+}
+
 op::Expect parse_expect(Statement& line) {
   using Outcome = op::Expect::Outcome;
   const std::string_view word = line.word("what to expect");
@@ -93,6 +103,8 @@ op::Expect parse_expect(Statement& line) {
 
 class Parser {
  public:
+  explicit Parser(SettingsOf settings) : settings_(settings) {}
+
   Program parse(std::string_view text) {
     bool started = false;
     for (std::uint32_t number = 1; !text.empty(); ++number) {
@@ -137,12 +149,17 @@ class Parser {
     const std::string_view first = text.substr(0, text.find_first_of(" \t"));
     const std::string verb = lower_case(first);
     const std::string_view rest = trim_space(text.substr(first.size()));
-    const bool is_setting = verb == "capacity" || verb == "config" || verb == "driver";
+    const bool is_setting =
+        verb == "capacity" || verb == "config" || verb == "driver" || verb == "limits";
     if (is_setting && !program_.ops.empty()) {
       throw InputError(verb + " must come before the first operation" +
                        (verb == "capacity" ? "; to shrink the device later, use occupy" : ""));
     }
     if (verb == "config") return parse_settings(rest);
+    if (verb == "limits") {
+      program_.limits = parse_limits(rest, program_.limits);
+      return;
+    }
     Statement line(rest);
     if (verb == "capacity") {
       parse_capacity(line);
@@ -156,7 +173,7 @@ class Parser {
 
   void parse_settings(std::string_view text) {
     const Status status = parse_config(text).status();
-    if (!status.ok()) throw InputError(status.message());
+    if (!status.ok() && settings_ == SettingsOf::reference) throw InputError(status.message());
     program_.config += fmt::format("{}{}", program_.config.empty() ? "" : ",", text);
   }
 
@@ -193,8 +210,11 @@ class Parser {
                           stream_option(line).value_or(0)};
     }
     if (const auto action = find_word<op::Maintain::Action>(kMaintainWords, verb)) {
-      return op::Maintain{*action, device_option(line)};
+      const bool trims = *action == op::Maintain::Action::trim;
+      return op::Maintain{*action, device_option(line),
+                          trims ? device_option(line, "current") : std::nullopt};
     }
+    if (verb == "release-pool") return parse_release(line);
     if (verb == "dry-run") return op::DryRun{};
     if (verb == "fail") return parse_fail(line);
     if (verb == "heal") return op::Heal{};
@@ -202,8 +222,8 @@ class Parser {
     if (verb == "expect") return note_expectation(parse_expect(line));
     refuse("operation", verb,
            std::array{"alloc", "free", "probe", "use", "pin", "unpin", "finish", "sync", "retire",
-                      "trim", "compact", "reset-peaks", "dry-run", "fail", "heal", "occupy",
-                      "expect"});
+                      "trim", "compact", "reset-peaks", "release-pool", "dry-run", "fail", "heal",
+                      "occupy", "expect"});
   }
 
   op::Expect note_expectation(op::Expect expect) {
@@ -224,9 +244,12 @@ class Parser {
     if (earlier != blocks_.end() && !earlier->second.freed && !earlier->second.doomed) {
       throw InputError("block " + quote(name) + " is still allocated");
     }
-    const op::Alloc alloc{
-        static_cast<BlockId>(program_.names.size()), line.size("the size, after the block's name,"),
-        device_option(line).value_or(0), stream_option(line).value_or(0), line.flag("movable")};
+    const op::Alloc alloc{static_cast<BlockId>(program_.names.size()),
+                          line.size("the size, after the block's name,"),
+                          device_option(line).value_or(0),
+                          stream_option(line).value_or(0),
+                          line.flag("movable"),
+                          static_cast<PoolId>(line.count_option("pool", kMaxPools).value_or(0))};
     if (line.flag("pinned") && alloc.movable)
       throw InputError("a block is movable or pinned, not both");
     program_.names.push_back(name);
@@ -277,12 +300,15 @@ class Parser {
     return {named.alloc.block, pin};
   }
 
+  SettingsOf settings_;
   Program program_;
   std::unordered_map<std::string, Named> blocks_;
 };
 
 }  // namespace
 
-Program parse_program(std::string_view text) { return Parser().parse(normalize_text(text)); }
+Program parse_program(std::string_view text, SettingsOf settings) {
+  return Parser(settings).parse(normalize_text(text));
+}
 
 }  // namespace vmmref

@@ -22,8 +22,8 @@ struct Printer {
   std::string name(BlockId block) const { return block_name(program, block); }
 
   std::string operator()(const op::Alloc& op) const {
-    return fmt::format("alloc {} {}{}{}", name(op.block), size_text(op.bytes),
-                       op.movable ? " movable" : "", place(op));
+    return fmt::format("alloc {} {}{}{}{}", name(op.block), size_text(op.bytes),
+                       op.movable ? " movable" : "", place(op), unless_zero("pool", op.pool));
   }
   std::string operator()(const op::Probe& op) const {
     return "probe " + size_text(op.bytes) + place(op);
@@ -47,7 +47,11 @@ struct Printer {
   }
   std::string operator()(const op::Maintain& op) const {
     return std::string(word_for(kMaintainWords, op.action)) +
-           (op.device ? fmt::format(" device={}", *op.device) : "");
+           (op.device ? fmt::format(" device={}", *op.device) : "") +
+           (op.current ? fmt::format(" current={}", *op.current) : "");
+  }
+  std::string operator()(const op::ReleasePool& op) const {
+    return fmt::format("release-pool {}{}", op.pool, unless_zero("device", op.device));
   }
   std::string operator()(const op::DryRun& /*op*/) const { return "dry-run"; }
   std::string operator()(const op::Fail& op) const {
@@ -105,6 +109,7 @@ std::string to_text(const Program& program) {
   if (const std::string driver = driver_settings(program.driver); !driver.empty()) {
     text += "driver" + driver + "\n";
   }
+  if (program.limits != Limits{}) text += "limits " + to_text(program.limits) + "\n";
   if (!program.config.empty()) text += "config " + program.config + "\n";
   for (const Op& op : program.ops) text += to_text(op, program) + "\n";
   return text;
@@ -117,6 +122,9 @@ int device_count(const Program& program) {
         [&](const auto& typed) {
           if constexpr (requires { typed.device; }) {
             highest = std::max(highest, std::optional<int>(typed.device).value_or(0));
+          }
+          if constexpr (requires { typed.current; }) {
+            highest = std::max(highest, typed.current.value_or(0));
           }
         },
         op);

@@ -14,7 +14,7 @@ namespace vmmref {
 /// Every function throws InputError, without the line's number, for what it cannot use.
 class Statement {
  public:
-  /// The line has no comment and is not blank.
+  /// The line has no comment.
   explicit Statement(std::string_view line);
 
   /// `what` says what is missing, if it is.

@@ -23,7 +23,52 @@ std::string call_text(const CallRecord& call, std::size_t times) {
   return call.injected ? text + " (injected)" : text;
 }
 
+bool applies(Invariant invariant, const Check& check) {
+  return !check.abilities || (invariant >= Invariant::disjoint && invariant != Invariant::dry_run);
+}
+
+std::string junit_outcome(Invariant invariant, const Check& check, int& failures) {
+  std::string details;
+  bool failed = false;
+  for (const SavedFinding& saved : check.findings) {
+    if (saved.finding.violation.invariant != invariant) continue;
+    details += fmt::format("{}{}\n{}\n", saved.path, saved.accepted ? " (accepted)" : "",
+                           finding_file(saved.finding));
+    failed |= !saved.accepted;
+  }
+  if (failed) {
+    ++failures;
+    return fmt::format(R"(<failure message="{} is violated">{}</failure>)", name_of(invariant),
+                       escape_markup(details));
+  }
+  if (!details.empty()) return "<system-out>" + escape_markup(details) + "</system-out>";
+  for (const SkippedCheck& skipped : skipped_checks(check)) {
+    if (skipped.what == name_of(invariant)) {
+      return fmt::format(R"(<skipped message="the subject has no {}"/>)", skipped.function);
+    }
+  }
+  return "";
+}
+
 }  // namespace
+
+std::size_t Check::new_findings() const {
+  return static_cast<std::size_t>(std::count_if(
+      findings.begin(), findings.end(), [](const SavedFinding& saved) { return !saved.accepted; }));
+}
+
+std::vector<SkippedCheck> skipped_checks(const Check& check) {
+  std::vector<SkippedCheck> skipped;
+  const auto needs = [&](bool Abilities::*ability, SkippedCheck what) {
+    if (check.abilities && !(*check.abilities.*ability)) skipped.push_back(what);
+  };
+  needs(&Abilities::trim, {"no-leak", "vmmref_subject_trim"});
+  needs(&Abilities::stats, {"stats", "vmmref_subject_stats"});
+  needs(&Abilities::free_space, {"oom-report", "vmmref_subject_free_space"});
+  needs(&Abilities::record_stream, {"use on a second stream", "vmmref_subject_record_stream"});
+  needs(&Abilities::pools, {"private pools", "vmmref_subject_pool_alloc"});
+  return skipped;
+}
 
 std::vector<std::string> telling_calls(const Finding& finding) {
   const std::vector<LoggedCall>& log = finding.calls;
@@ -60,6 +105,9 @@ std::string finding_file(const Finding& finding) {
       fmt::format("# {}: {}\n# At {}. {}\n", name_of(violation.invariant),
                   printable(violation.message), where(finding.program, violation.op_index),
                   finding.needs_fault() ? "Needs an injected fault." : "Needs no injected fault.");
+  for (const Violation& other : finding.others) {
+    text += fmt::format("# Also {}: {}\n", name_of(other.invariant), printable(other.message));
+  }
   for (const std::string& call : telling_calls(finding)) text += "#   " + call + "\n";
   return text + to_text(finding.program);
 }
@@ -67,45 +115,49 @@ std::string finding_file(const Finding& finding) {
 std::string check_text(const Check& check) {
   std::string text;
   for (const SavedFinding& saved : check.findings) {
-    text += fmt::format("FINDING {}, saved as {}\n", saved.finding.id, printable(saved.path));
+    text += fmt::format("{} {}, saved as {}\n", saved.accepted ? "Accepted" : "FINDING",
+                        saved.finding.id, printable(saved.path));
+    if (saved.accepted) continue;
     const std::string file = finding_file(saved.finding);
     for (std::string_view rest = file; !rest.empty();)
       text += fmt::format("  {}\n", take_line(rest));
     text += "\n";
   }
-  const std::size_t count = check.findings.size();
-  return text + fmt::format(
-                    "{}: {} finding{} in {} programs and {} checked calls ({:.1f} s, {:.0f} calls "
-                    "a second, seed {})\n",
-                    printable(check.subject), count == 0 ? "no" : std::to_string(count),
-                    count == 1 ? "" : "s", check.programs, check.operations, check.seconds,
-                    static_cast<double>(check.operations) / check.seconds, check.seed);
+  for (const SkippedCheck& skipped : skipped_checks(check)) {
+    text += fmt::format("Skipped: {} (the subject has no {})\n", skipped.what, skipped.function);
+  }
+  for (const auto& [what, programs] : check.unmodelled) {
+    text +=
+        fmt::format("Not judged: {} programs. {}.\n", programs, unmodelled_text(printable(what)));
+  }
+  const std::size_t count = check.new_findings();
+  return text +
+         fmt::format(
+             "{}: {} {}finding{} in {} programs and {} checked calls ({:.1f} s, {:.0f} calls "
+             "a second, seed {})\n",
+             printable(check.title), count == 0 ? "no" : std::to_string(count),
+             count == check.findings.size() ? "" : "new ", count == 1 ? "" : "s", check.programs,
+             check.operations, check.seconds, static_cast<double>(check.operations) / check.seconds,
+             check.seed);
 }
 
 std::string check_junit(const Check& check) {
   // One test for each invariant, so that the set of tests is the same from run to run.
   std::string cases;
   int failures = 0;
-  for (const std::string_view invariant : kInvariantNames) {
-    std::string details;
-    for (const SavedFinding& saved : check.findings) {
-      if (name_of(saved.finding.violation.invariant) != invariant) continue;
-      details += saved.path + "\n" + finding_file(saved.finding) + "\n";
-    }
-    cases += fmt::format(R"(  <testcase classname="vmmref.check" name="{}">)", invariant);
-    if (!details.empty()) {
-      ++failures;
-      cases += fmt::format(R"(<failure message="{} is violated">{}</failure>)", invariant,
-                           escape_markup(details));
-    }
-    cases += "</testcase>\n";
+  int tests = 0;
+  for (std::size_t i = 0; i < kInvariantNames.size(); ++i) {
+    const auto invariant = static_cast<Invariant>(i);
+    if (!applies(invariant, check)) continue;
+    ++tests;
+    cases += fmt::format("  <testcase classname=\"vmmref.check\" name=\"{}\">{}</testcase>\n",
+                         name_of(invariant), junit_outcome(invariant, check, failures));
   }
   return fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
 <testsuite name="vmmref check {}" tests="{}" failures="{}" time="{:.1f}">
 {}</testsuite>
 )",
-                     escape_markup(check.subject), kInvariantNames.size(), failures, check.seconds,
-                     cases);
+                     escape_markup(check.subject), tests, failures, check.seconds, cases);
 }
 
 }  // namespace vmmref

@@ -11,6 +11,7 @@ namespace vmmref {
 struct SavedFinding {
   Finding finding;
   std::string path;
+  bool accepted = false;
 };
 
 struct Check {
@@ -20,7 +21,21 @@ struct Check {
   std::uint64_t programs = 0;
   std::uint64_t operations = 0;
   std::vector<SavedFinding> findings{};
+  /// Such as "PyTorch 2.11.0", or the same as `subject`.
+  std::string title{};
+  /// Unset for the reference.
+  std::optional<Abilities> abilities{};
+  std::map<std::string, std::uint64_t> unmodelled{};
+
+  std::size_t new_findings() const;
 };
+
+/// A check that was not made, or only in part, because the subject lacks a function.
+struct SkippedCheck {
+  std::string_view what;
+  std::string_view function;
+};
+std::vector<SkippedCheck> skipped_checks(const Check& check);
 
 /// The program, under comments that say what goes wrong.
 std::string finding_file(const Finding& finding);

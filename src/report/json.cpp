@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report/check_report.h"
+#include "report/comparison.h"
 #include "report/replay_report.h"
 
 namespace vmmref {
@@ -78,15 +79,51 @@ std::string check_json(const Check& check) {
                         {"message", finding.violation.message},
                         {"program", saved.path},
                         {"id", finding.id},
+                        {"accepted", saved.accepted},
                         {"needs_fault", finding.needs_fault()},
+                        {"length", finding.program.ops.size()},
                         {"driver_calls", telling_calls(finding)}});
   }
+  Json skipped = Json::array();
+  for (const SkippedCheck& each : skipped_checks(check)) {
+    skipped.push_back({{"check", each.what}, {"needs", each.function}});
+  }
+  Json unmodelled = Json::array();
+  for (const auto& [what, programs] : check.unmodelled) {
+    unmodelled.push_back({{"what", what}, {"programs", programs}});
+  }
   return dump({{"subject", check.subject},
+               {"title", check.title},
                {"seed", check.seed},
                {"seconds", check.seconds},
                {"programs", check.programs},
                {"operations", check.operations},
-               {"findings", findings}});
+               {"findings", findings},
+               {"skipped", skipped},
+               {"unmodelled", unmodelled}});
+}
+
+std::string comparison_json(const Comparison& comparison) {
+  Json subjects = Json::array();
+  for (const Comparison::Row& row : comparison.rows) {
+    const RunResult& result = row.result;
+    Json violations = Json::array();
+    for (const Violation& violation : result.violations) {
+      violations.push_back(name_of(violation.invariant));
+    }
+    subjects.push_back({{"subject", row.subject},
+                        {"config", row.config},
+                        {"finished", !result.stopped},
+                        {"peak_reserved_bytes", total(result.stats).reserved_bytes.peak},
+                        {"ooms", result.ooms},
+                        {"avoidable_ooms", avoidable_ooms(result, comparison.reference()).size()},
+                        {"driver_calls", result.driver_calls},
+                        {"violations", violations}});
+  }
+  return dump({{"file", comparison.path},
+               {"capacity_bytes", comparison.reference().capacity_bytes},
+               {"peak_requested_bytes", comparison.reference().peak_requested_bytes},
+               {"subjects", subjects}});
 }
 
 }  // namespace vmmref

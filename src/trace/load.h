@@ -17,8 +17,10 @@ struct Loaded {
 };
 
 /// Tells the format by content. `device` picks among a trace's devices. Throws InputError.
-Loaded load_bytes(std::string bytes, std::optional<int> device = std::nullopt);
+Loaded load_bytes(std::string bytes, std::optional<int> device = std::nullopt,
+                  SettingsOf settings = SettingsOf::reference);
 /// The same for a file or "-", gzipped or not. The error names the file.
-Loaded load_file(const std::string& path, std::optional<int> device = std::nullopt);
+Loaded load_file(const std::string& path, std::optional<int> device = std::nullopt,
+                 SettingsOf settings = SettingsOf::reference);
 
 }  // namespace vmmref

@@ -68,7 +68,9 @@ TEST(Shrinker, LeavesOnlyWhatTheFailureNeeds) {
       "stream=1\n"
       "free a\nfail cuMemSetAccess 1+ code=CUDA_ERROR_UNKNOWN\ntrim\nalloc c 7654321 stream=3 "
       "device=1\nexpect error\nfree b");
-  const Finding finding = make_finding(program, Invariant::stats, kLeaky, [] { return true; });
+  const Violation wrong = run_program(program, kLeaky).violations.at(0);
+  const Finding finding = Reducer(kLeaky, wrong, {}).finding(program).value();
+  EXPECT_EQ(finding.id, "stats.reserved+cuMemSetAccess");
   EXPECT_EQ(to_text(finding.program), "vmmref-program 1\nfail cuMemSetAccess 1\nalloc b0 256\n");
   EXPECT_TRUE(finding.needs_fault());
 }
@@ -89,8 +91,18 @@ TEST(Campaign, FindsALeakThatNeedsAFaultAndReportsItsKindOnce) {
   }
   EXPECT_TRUE(
       std::any_of(result.findings.begin(), result.findings.end(), [](const Finding& finding) {
-        return finding.violation.invariant == Invariant::stats && finding.program.ops.size() == 2;
+        return finding.id == "no-leak+cuMemSetAccess" && finding.program.ops.size() == 2;
       }));
+  EXPECT_FALSE(ids.contains("stats.reserved+cuMemSetAccess"));
+}
+
+TEST(FindingIds, OneCoversThoseThatOnlyFailMoreCalls) {
+  EXPECT_TRUE(covers("no-leak+cuMemMap", "no-leak+cuMemCreate+cuMemMap"));
+  EXPECT_TRUE(covers("no-leak", "no-leak"));
+  EXPECT_FALSE(covers("no-leak", "no-leak+cuMemMap"));
+  EXPECT_FALSE(covers("no-leak+cuMemMap", "no-leak.pool+cuMemMap"));
+  EXPECT_FALSE(covers("no-leak+cuMemAlloc", "no-leak+cuMemAllocAsync"));
+  EXPECT_FALSE(covers("no-leak+cuMemCreate+cuMemMap", "no-leak+cuMemMap"));
 }
 
 TEST(Campaign, IsSilentOnTheReferenceAndRepeatsItself) {
@@ -144,13 +156,18 @@ void complain_and_abort() {
   std::abort();
 }
 void hang() { pause(); }
+void spin() {
+  for (volatile bool going = true; going;) {
+  }
+}
+void doze() { sleep(1); }
 void leave() { _exit(0); }
 
 TEST(ChildProcess, MakesAViolationOfAnAbortAHangOrAnExit) {
   const auto run = [](const SubjectFactory& factory) {
     const RunResult result =
-        run_program(program_of("alloc a 1\ntrim"),
-                    in_child(in_process(factory), std::chrono::seconds(1)), {.log_calls = true});
+        run_program(program_of("alloc a 1\ntrim"), in_child(in_process(factory)),
+                    {.log_calls = true, .patience = std::chrono::milliseconds(400)});
     EXPECT_TRUE(result.violates(Invariant::terminates));
     EXPECT_EQ(result.violations.at(0).op_index, 1U);
     EXPECT_EQ(result.calls.at(result.calls.size() - 1).record.call, Call::set_access);
@@ -159,7 +176,23 @@ TEST(ChildProcess, MakesAViolationOfAnAbortAHangOrAnExit) {
   EXPECT_EQ(run(factory_of<OnTrim<complain_and_abort>>()),
             "the subject crashed (Aborted): Assertion `held' failed.\\x1b[0m");
   EXPECT_TRUE(mentions(run(factory_of<OnTrim<hang>>()), "hung"));
+  EXPECT_TRUE(mentions(run(factory_of<OnTrim<spin>>()), "hung: it computes"));
+  EXPECT_TRUE(mentions(run(factory_of<OnTrim<doze>>()), "hung: it sleeps"));
   EXPECT_TRUE(mentions(run(factory_of<OnTrim<leave>>()), "ended the process with status 0"));
+}
+
+TEST(ChildProcess, ASleepThatEndsIsNoFinding) {
+  struct SleepsOnce : Opaque {
+    using Opaque::Opaque;
+    Status open(int device) override {
+      usleep(400'000);
+      return Opaque::open(device);
+    }
+  };
+  const Executor execute = in_child(in_process(factory_of<SleepsOnce>()));
+  const Program program = program_of("alloc a 1");
+  const RunResult hasty = execute(program, {.patience = std::chrono::milliseconds(100)});
+  EXPECT_FALSE(Reducer(execute, hasty.violations.at(0), {}).finding(program));
 }
 
 TEST(ChildProcess, BringsBackTheWholeResultOrTheInputError) {

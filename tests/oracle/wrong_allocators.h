@@ -28,7 +28,7 @@ class Over : private Holder<Beneath>, public Base {
 class Opaque : public ReferenceSubject {
  public:
   using ReferenceSubject::ReferenceSubject;
-  Traits traits() const override { return {256, true, true, false, {}}; }
+  Traits traits() const override { return {256, ReferenceSubject::traits().abilities}; }
 };
 
 inline Program program_of(const std::string& body) {

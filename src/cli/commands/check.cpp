@@ -1,14 +1,26 @@
 #include <filesystem>
 #include <random>
 
+#include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
+#include "oracle/survey.h"
+#include "report/accepted.h"
 #include "report/check_report.h"
+#include "trace/input.h"
 #include "vmmref/text.h"
 
 namespace vmmref::cli {
 namespace {
 
-Profile profile_for(const CheckArguments& arguments) {
+/// A finding that is being shrunk when the time is up gets this much more.
+constexpr double kGraceSeconds = 10;
+
+FaultSet fault_set(const CheckArguments& arguments, const OpenSubject& subject) {
+  const std::string word = arguments.faults.value_or(subject.is_reference ? "all" : "memory");
+  return word == "all" ? FaultSet::all : word == "memory" ? FaultSet::memory : FaultSet::none;
+}
+
+Profile reference_profile(const CheckArguments& arguments) {
   Profile profile;
   if (!arguments.config) return profile;
   const Expected<Config> config = parse_config(*arguments.config);
@@ -16,6 +28,53 @@ Profile profile_for(const CheckArguments& arguments) {
   profile.config = to_text(config.value());
   profile.page_bytes = (config.value().segment_size_mb + 1) / 2 * 2 * MiB;
   return profile;
+}
+
+CampaignOptions plan(const CheckArguments& arguments, const OpenSubject& subject) {
+  CampaignOptions options;
+  const InputArguments input{arguments.sweep.value_or(""), {}, arguments.config, {}};
+  Program header;
+  if (arguments.sweep) {
+    header = load_input(input, subject).program;
+  } else {
+    apply_overrides(input, subject, header);
+  }
+  const FaultSet faults = fault_set(arguments, subject);
+  if (subject.is_reference) {
+    options.profile = reference_profile(arguments);
+  } else {
+    header.limits.strict |= faults == FaultSet::all;
+    options.profile = {.config = header.config, .library = survey(subject.execute, header)};
+  }
+  options.profile.faults = faults;
+  if (arguments.sweep) options.only = header;
+  return options;
+}
+
+/// A subject that has been set up once may still refuse to be on a device of a few pages.
+Executor skipping_refusals(const Executor& execute) {
+  return [execute](const Program& program, const RunOptions& options) {
+    try {
+      return execute(program, options);
+    } catch (const InputError&) {
+      RunResult skipped;
+      skipped.stopped = true;
+      return skipped;
+    }
+  };
+}
+
+Accepted read_accepted(const CheckArguments& arguments) {
+  std::error_code error;
+  if (!arguments.accepted) return {};
+  const std::string& path = *arguments.accepted;
+  if (arguments.update_accepted && !std::filesystem::exists(path, error)) return {};
+  const std::string text = read_input(path);
+  try {
+    return Accepted(text);
+  } catch (const InputError& wrong) {
+    throw InputError(printable(path) + ": " + wrong.what());
+  }
 }
 
 std::string save(const Finding& finding, const std::filesystem::path& folder) {
@@ -41,41 +100,53 @@ void require_folder(const std::filesystem::path& path, bool may_create) {
 }  // namespace
 
 int check(const CheckArguments& arguments) {
-  const Executor execute = executor_for(arguments.subject);
   require_folder(arguments.out, true);
-  if (arguments.junit) require_folder(std::filesystem::path(*arguments.junit).parent_path(), false);
-  Check check{arguments.subject, arguments.seed.value_or(std::random_device()())};
-  CampaignOptions options{check.seed, profile_for(arguments)};
-  if (arguments.sweep) {
-    options.only =
-        load_input({*arguments.sweep, {}, arguments.config.value_or(""), {}}, arguments.subject)
-            .program;
+  for (const std::optional<std::string>& file : {arguments.junit, arguments.accepted}) {
+    if (file) require_folder(std::filesystem::path(*file).parent_path(), false);
   }
+  const OpenSubject subject = open_subject(arguments.subject);
+  Accepted accepted = read_accepted(arguments);
+  Check check{arguments.subject.name, arguments.seed.value_or(std::random_device()())};
+  check.title = subject.title;
+  CampaignOptions options = plan(arguments, subject);
+  options.seed = check.seed;
+  if (options.profile.library) check.abilities = options.profile.library->abilities;
 
   catch_interrupts();
   ProgressLine progress;
-  options.keep_shrinking = [] { return !interrupted(); };
+  options.keep_shrinking = [&] {
+    if (progress.is_due()) progress.show(fmt::format("{:.0f} s: shrinking", progress.seconds()));
+    return !interrupted() && progress.seconds() < arguments.seconds + kGraceSeconds;
+  };
   options.on_finding = [&](const Finding& finding) {
-    check.findings.push_back({finding, save(finding, arguments.out)});
+    check.findings.push_back({finding, save(finding, arguments.out), accepted.has(finding.id)});
   };
   options.keep_going = [&](const CampaignResult& so_far) {
     if (progress.is_due()) {
       progress.show(fmt::format("{:.0f} of {:g} s: {} programs, {} findings", progress.seconds(),
                                 arguments.seconds, so_far.programs, so_far.findings.size()));
     }
-    return !interrupted() && progress.seconds() < arguments.seconds;
+    return !interrupted() && progress.seconds() < arguments.seconds &&
+           !(arguments.first && check.new_findings() != 0);
   };
-  const CampaignResult result = run_campaign(execute, options);
+  const CampaignResult result = run_campaign(
+      subject.is_reference ? subject.execute : skipping_refusals(subject.execute), options);
   progress.clear();
 
   check.seconds = progress.seconds();
   check.programs = result.programs;
   check.operations = result.operations;
+  check.unmodelled = result.unmodelled;
   fmt::print("{}", arguments.json ? check_json(check) : check_text(check));
   if (result.sweep_cut_short)
     fmt::print(stderr, "note: the sweep was not finished; raise --seconds\n");
   if (arguments.junit) write_file(*arguments.junit, check_junit(check));
-  return check.findings.empty() ? kDone : kFailed;
+  if (!arguments.update_accepted) return check.new_findings() == 0 ? kDone : kFailed;
+  for (const SavedFinding& saved : check.findings) {
+    if (!saved.accepted) accepted.add(saved.finding);
+  }
+  write_file(*arguments.accepted, accepted.text());
+  return kDone;
 }
 
 }  // namespace vmmref::cli

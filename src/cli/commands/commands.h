@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace vmmref::cli {
 
@@ -16,13 +18,20 @@ inline constexpr int kBadInput = 2;
 struct InputArguments {
   std::string path;
   std::optional<std::string> capacity;
-  std::string config;
+  std::optional<std::string> config;
   std::optional<int> device;
+};
+
+struct SubjectArguments {
+  std::string name = "reference";
+  /// By role, other names for a library's functions. An empty one was not given.
+  std::map<std::string, std::string> functions{};
+  std::string limits{};
 };
 
 struct ReplayArguments {
   InputArguments input;
-  std::string subject = "reference";
+  SubjectArguments subject;
   std::string driver = "mock";
   bool thorough = false;
   bool json = false;
@@ -30,20 +39,32 @@ struct ReplayArguments {
 int replay(const ReplayArguments& arguments);
 
 struct CheckArguments {
-  std::string subject;
+  SubjectArguments subject;
   double seconds = 10;
   std::optional<std::uint64_t> seed;
   std::optional<std::string> config;
   std::string out = "vmmref-findings";
   std::optional<std::string> junit;
   std::optional<std::string> sweep;
+  std::optional<std::string> faults;
+  std::optional<std::string> accepted;
+  bool update_accepted = false;
+  bool first = false;
   bool json = false;
 };
 int check(const CheckArguments& arguments);
 
+struct CompareArguments {
+  InputArguments input;
+  /// Each a subject, or SUBJECT@CONFIG.
+  std::vector<std::string> subjects;
+  bool json = false;
+};
+int compare(const CompareArguments& arguments);
+
 struct ShrinkArguments {
   InputArguments input;
-  std::string subject = "reference";
+  SubjectArguments subject;
   std::string out;
   bool fuzz_input = false;
 };

@@ -1,3 +1,4 @@
+#include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
 #include "report/replay_report.h"
 #include "vmmref/cuda_driver.h"
@@ -18,8 +19,11 @@ void print_usage_log(const Replay& replay, bool json) {
 }  // namespace
 
 int replay(const ReplayArguments& arguments) {
-  const Executor execute = executor_for(arguments.subject);
-  const Loaded input = load_input(arguments.input, arguments.subject);
+  if (arguments.driver == "cuda" && arguments.subject.name != "reference") {
+    throw InputError("only the reference runs on --driver cuda; other subjects run on the mock");
+  }
+  const OpenSubject subject = open_subject(arguments.subject);
+  const Loaded input = load_input(arguments.input, subject);
   const std::unique_ptr<Testbed> gpu = arguments.driver == "cuda" ? load_cuda_driver() : nullptr;
 
   ProgressLine progress;
@@ -28,11 +32,12 @@ int replay(const ReplayArguments& arguments) {
     if (progress.is_due())
       progress.show(fmt::format("operation {} of {}", index, input.program.ops.size()));
   };
-  const Replay replay{arguments.input.path, input, arguments.subject, arguments.driver,
-                      run_program(input.program, execute, options)};
+  const Replay replay{arguments.input.path, input, arguments.subject.name, arguments.driver,
+                      run_program(input.program, subject.execute, options)};
   progress.clear();
+  require_modelled(replay.result);
   fmt::print("{}", arguments.json ? replay_json(replay) : replay_text(replay));
-  print_usage_log(replay, arguments.json);
+  if (subject.is_reference) print_usage_log(replay, arguments.json);
   return replay.result.passed() ? kDone : kFailed;
 }
 

@@ -7,24 +7,12 @@
 #include <cstring>
 #include <filesystem>
 
-#include "oracle/reference_subject.h"
 #include "vmmref/text.h"
 
 namespace vmmref::cli {
 namespace {
 
 volatile std::sig_atomic_t interrupt_seen = 0;
-
-/// A preset applies before the other settings of its string, so layers cannot simply be joined.
-std::string layered_config(const std::string& own, const std::string& flag) {
-  const auto over = [](const Expected<Config>& base, const std::string& text) {
-    if (!base.ok()) throw InputError(base.status().message());
-    return parse_config(text, base.value());
-  };
-  const Expected<Config> config = over(over(config_from_environment(), own), flag);
-  if (!config.ok()) throw InputError("--config: " + config.status().message());
-  return to_text(config.value());
-}
 
 bool write_all(const char* path, std::string_view contents) {
   std::FILE* file = std::fopen(path, "wb");
@@ -41,31 +29,10 @@ Bytes size_argument(std::string_view flag, const std::string& text) {
       "{}: {} is not a size; write bytes, or a number and a unit as in 12GiB", flag, quote(text)));
 }
 
-void apply_overrides(const InputArguments& arguments, const std::string& /*subject*/,
-                     Program& program) {
-  if (arguments.capacity) {
-    program.capacity_bytes = size_argument("--capacity", *arguments.capacity);
-    if (program.capacity_bytes > kMaxCapacityBytes) {
-      throw InputError("--capacity: a device has at most " + size_text(kMaxCapacityBytes));
-    }
-  }
-  program.config = layered_config(program.config, arguments.config);
-}
-
-Loaded load_input(const InputArguments& arguments, const std::string& subject) {
-  Loaded loaded = load_file(arguments.path, arguments.device);
-  apply_overrides(arguments, subject, loaded.program);
-  if (loaded.trace) {
-    for (const std::string& warning : loaded.trace->warnings)
-      fmt::print(stderr, "note: {}\n", warning);
-  }
-  return loaded;
-}
-
-Executor executor_for(const std::string& subject) {
-  if (subject != "reference")
-    throw InputError("unknown subject " + quote(subject) + "; use reference");
-  return in_process(reference_subject());
+Bytes capacity_argument(const std::string& text) {
+  const Bytes bytes = size_argument("--capacity", text);
+  if (bytes <= kMaxCapacityBytes) return bytes;
+  throw InputError("--capacity: a device has at most " + size_text(kMaxCapacityBytes));
 }
 
 void write_file(const std::string& path, std::string_view contents) {

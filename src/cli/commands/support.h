@@ -1,26 +1,19 @@
 // What the commands share.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <chrono>
 #include <string>
 #include <string_view>
 
 #include "cli/commands/commands.h"
-#include "oracle/execute.h"
-#include "trace/load.h"
+#include "vmmref/program.h"
 
 namespace vmmref::cli {
 
 Bytes size_argument(std::string_view flag, const std::string& text);
-
-/// Applies the overrides: --capacity, and --config over the program's own settings. Those of the
-/// reference in turn lie over VMMREF_ALLOC_CONF.
-void apply_overrides(const InputArguments& arguments, const std::string& subject, Program& program);
-
-/// Loads the file with its overrides, and tells the user of its warnings.
-Loaded load_input(const InputArguments& arguments, const std::string& subject);
-
-Executor executor_for(const std::string& subject);
+Bytes capacity_argument(const std::string& text);
 
 /// Writes the whole file or leaves it as it was. "-" is standard output.
 void write_file(const std::string& path, std::string_view contents);

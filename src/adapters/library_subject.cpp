@@ -1,0 +1,183 @@
+#include "adapters/library_subject.h"
+
+#include <malloc.h>
+
+#include <set>
+
+#include "adapters/library_exports.h"
+#include "oracle/checker.h"
+#include "program/text_file.h"
+#include "vmmref/text.h"
+
+namespace vmmref {
+namespace {
+
+// NOLINTBEGIN(performance-no-int-to-ptr): device pointers and streams are numbers to the mock.
+void* as_pointer(Address address) { return reinterpret_cast<void*>(address); }
+CUstream_st* as_pointer(Stream stream) { return reinterpret_cast<CUstream_st*>(stream); }
+// NOLINTEND(performance-no-int-to-ptr)
+
+class LibrarySubject final : public Subject {
+ public:
+  LibrarySubject(MockDriver& mock, const StandIns& stand_ins, const SubjectLibrary& library,
+                 const std::string& config)
+      : host_{&mock, end_child_at_unmodelled, end_child_at_too_many_calls}, stand_ins_(stand_ins) {
+    // Freed host memory is overwritten, so that a use after free goes wrong every time.
+    mallopt(M_PERTURB, 0xa5);
+    stand_ins_.attach(&host_);
+    stand_ins_.enter(0);
+    exports_ = load_exports(library);
+    if (exports_.init == nullptr && !config.empty()) {
+      throw InputError("the subject has no vmmref_subject_init to take the settings " +
+                       quote(config));
+    }
+    int code = 0;
+    const Status status = guarded(0, [&] {
+      if (exports_.init != nullptr) code = exports_.init(config.c_str());
+    });
+    if (code != 0 || !status.ok()) {
+      throw InputError(fmt::format(
+          "the subject could not be set up with the settings {}: it {}", quote(config),
+          status.ok() ? fmt::format("returned {}", code) : "threw " + printable(status.message())));
+    }
+    if (const char* words = exports_.limits != nullptr ? exports_.limits() : nullptr) {
+      try {
+        limits_ = parse_limits(words);
+      } catch (const InputError& error) {
+        throw InputError(std::string("vmmref_subject_limits: ") + error.what());
+      }
+    }
+  }
+
+  Traits traits() const override {
+    return {
+        .abilities = {.trim = exports_.trim != nullptr,
+                      .stats = exports_.stats != nullptr,
+                      .record_stream = exports_.record_stream != nullptr,
+                      .free_space = exports_.free_space != nullptr,
+                      .pools = exports_.pool_alloc != nullptr && exports_.pool_release != nullptr},
+        .limits = limits_};
+  }
+
+  Status allocate(const Request& request, bool /*movable*/, Grant& grant) override {
+    return allocate_in(0, request, grant);
+  }
+
+  Status allocate_in(int pool, const Request& request, Grant& grant) override {
+    const auto& [bytes, stream, device] = request;
+    void* pointer = nullptr;
+    Status status = guarded(device, [&] {
+      pointer = pool == 0 ? exports_.alloc(bytes, device, as_pointer(stream))
+                          : exports_.pool_alloc(pool, bytes, device, as_pointer(stream));
+    });
+    grant = {reinterpret_cast<Address>(pointer)};
+    if (pointer != nullptr && exports_.address != nullptr && bytes != 0) {
+      movable_.insert(grant.handle = grant.address);
+      grant.address = address_of(grant, device);
+    }
+    // An exception is a way to refuse, unless it says that the subject has lost its footing.
+    if (lower_case(status.message()).find("assert") != std::string::npos) return status;
+    if (pointer != nullptr || bytes == 0) return {};
+    return {Status::Code::out_of_memory, status.ok() ? "it returned null" : status.message()};
+  }
+
+  Status free(const Grant& grant, const Request& request) override {
+    const Address pointer = grant.handle != 0 ? grant.handle : grant.address;
+    if (pointer == 0) return {};
+    movable_.erase(pointer);
+    return guarded(request.device, [&] {
+      exports_.free(as_pointer(pointer), request.bytes, request.device, as_pointer(request.stream));
+    });
+  }
+
+  Address address_of(const Grant& grant, int device) override {
+    void* now = nullptr;
+    (void)guarded(device, [&] { now = exports_.address(as_pointer(grant.handle)); });
+    return reinterpret_cast<Address>(now);
+  }
+
+  Status record_stream(Address address, Stream stream, int device) override {
+    // A block that may have moved goes by the pointer that it was first given.
+    Address pointer = address;
+    Address nearest = 0;
+    for (const Address first : movable_) {
+      const Address now = address_of({0, first}, device);
+      if (now > address || now < nearest) continue;
+      nearest = now;
+      pointer = first + (address - now);
+    }
+    return guarded(device,
+                   [&] { exports_.record_stream(as_pointer(pointer), as_pointer(stream)); });
+  }
+
+  Status trim(int device) override { return trim_from(device, device); }
+
+  Status trim_from(int device, int current) override {
+    return exports_.trim == nullptr ? Status{} : guarded(current, [&] { exports_.trim(device); });
+  }
+
+  Status release_pool(int pool, int device) override {
+    return guarded(device, [&] { exports_.pool_release(pool, device); });
+  }
+
+  std::optional<Stats> stats(int device) override {
+    const auto figures = ask(exports_.stats, device);
+    if (!figures) return std::nullopt;
+    Stats stats;
+    stats.allocated_bytes.add(figures->first);
+    stats.reserved_bytes.add(figures->second);
+    return stats;
+  }
+
+  std::optional<FreeSpace> free_space(int device) override {
+    const auto figures = ask(exports_.free_space, device);
+    return figures ? std::optional(FreeSpace{figures->first, figures->second}) : std::nullopt;
+  }
+
+ private:
+  /// Calls the library with the device current, and makes an error of what it throws.
+  template <class Action>
+  Status guarded(int device, Action&& action) {
+    stand_ins_.enter(device);
+    std::string what = "an exception that is no std::exception";
+    try {
+      action();
+      return {};
+    } catch (const std::exception& error) {
+      std::string_view text = error.what();
+      what = take_line(text).substr(0, 600);
+    } catch (...) {  // `what` says it.
+    }
+    return {host_.mock->is_lost(device) ? Status::Code::device_lost : Status::Code::driver_error,
+            what};
+  }
+
+  /// Asking is the checker's doing, so it meets no fault.
+  std::optional<std::pair<Bytes, Bytes>> ask(decltype(Exports::stats) function, int device) {
+    if (function == nullptr) return std::nullopt;
+    const OwnCalls own(*host_.mock);
+    std::size_t first = 0;
+    std::size_t second = 0;
+    if (!guarded(device, [&] { function(device, &first, &second); }).ok()) return std::nullopt;
+    return std::pair(first, second);
+  }
+
+  shim::Host host_;
+  StandIns stand_ins_;
+  Exports exports_;
+  Limits limits_;
+  std::set<Address> movable_;
+};
+
+}  // namespace
+
+Executor library_executor(const SubjectLibrary& library) {
+  const StandIns stand_ins = load_stand_ins();
+  if (library.load_once) load_exports(library);
+  return in_child(in_process([=](Driver& driver, const std::string& config, const Callbacks&) {
+    return std::make_unique<LibrarySubject>(dynamic_cast<MockDriver&>(driver), stand_ins, library,
+                                            config);
+  }));
+}
+
+}  // namespace vmmref

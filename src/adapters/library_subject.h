@@ -1,0 +1,31 @@
+// A shared library with the functions of include/vmmref/subject.h, run on the stand-ins for CUDA.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "oracle/execute.h"
+
+namespace vmmref {
+
+/// The functions that may go by other names: each is vmmref_subject_ and this, with _ for -.
+inline constexpr std::array<std::string_view, 8> kSubjectRoles{
+    "alloc", "free", "init", "trim", "stats", "record-stream", "address", "free-space"};
+
+struct SubjectLibrary {
+  std::filesystem::path path;
+  /// By role, a name to use in place of the usual one.
+  std::map<std::string, std::string> names{};
+  /// Load it once, in this process, which saves time on each run. Only for a library that does
+  /// nothing as it is loaded, and only one such in a process.
+  bool load_once = false;
+};
+
+/// Runs each program in a child process that has a fresh mock and a fresh copy of the library.
+/// Throws InputError, now or in a run, if the library cannot be loaded or refuses its settings.
+Executor library_executor(const SubjectLibrary& library);
+
+}  // namespace vmmref

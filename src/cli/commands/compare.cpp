@@ -1,0 +1,56 @@
+#include <filesystem>
+
+#include "cli/commands/subjects.h"
+#include "cli/commands/support.h"
+#include "report/comparison.h"
+
+namespace vmmref::cli {
+namespace {
+
+struct Contender {
+  OpenSubject subject;
+  std::optional<std::string> config;
+};
+
+/// PyTorch without settings stands for both of its modes.
+void add_contenders(const std::string& word, std::vector<Contender>& contenders) {
+  std::error_code error;
+  const std::size_t at = std::filesystem::exists(word, error) ? std::string::npos : word.rfind('@');
+  const std::string name = word.substr(0, at);
+  const OpenSubject subject = open_subject({name}, Company::shared);
+  if (at != std::string::npos) return contenders.push_back({subject, word.substr(at + 1)});
+  contenders.push_back({subject, ""});
+  if (name == "torch" || name.starts_with("torch:")) {
+    contenders.push_back({subject, "expandable_segments:True"});
+  }
+}
+
+}  // namespace
+
+int compare(const CompareArguments& arguments) {
+  std::vector<Contender> contenders{{open_subject({}), arguments.input.config}};
+  for (const std::string& word : arguments.subjects) add_contenders(word, contenders);
+  Loaded input = load_file(arguments.input.path, arguments.input.device, SettingsOf::any_subject);
+  // A file's own settings are for one subject, and what it expects is too.
+  input.program.config.clear();
+  std::erase_if(input.program.ops,
+                [](const Op& op) { return std::holds_alternative<op::Expect>(op); });
+
+  Comparison comparison{arguments.input.path, {}};
+  ProgressLine progress;
+  bool sound = true;
+  for (const auto& [subject, config] : contenders) {
+    if (progress.is_due()) progress.show("running " + subject.title);
+    Program program = input.program;
+    apply_overrides({"", arguments.input.capacity, config, {}}, subject, program);
+    RunResult result = run_program(program, subject.execute, {.thorough = false});
+    require_modelled(result);
+    sound &= result.violations.empty();
+    comparison.rows.push_back({subject.title, program.config, std::move(result)});
+  }
+  progress.clear();
+  fmt::print("{}", arguments.json ? comparison_json(comparison) : comparison_text(comparison));
+  return sound ? kDone : kFailed;
+}
+
+}  // namespace vmmref::cli

@@ -1,0 +1,37 @@
+// From a subject's name on the command line to something that runs programs.
+#pragma once
+
+#include <string>
+
+#include "cli/commands/commands.h"
+#include "oracle/execute.h"
+#include "trace/load.h"
+
+namespace vmmref::cli {
+
+struct OpenSubject {
+  std::string title;
+  Executor execute;
+  bool is_reference = false;
+  /// From --limits.
+  std::string limits{};
+};
+
+/// Whether other subjects will be opened in this process too, so that this one must stay out of it.
+enum class Company { alone, shared };
+
+/// May start the whole command again, with a library preloaded, so it comes before any input is
+/// read.
+OpenSubject open_subject(const SubjectArguments& arguments, Company company = Company::alone);
+
+/// Applies --capacity, --limits and --config. The reference's settings lie over the program's, key
+/// by key, and those over VMMREF_ALLOC_CONF. Another subject's replace the program's.
+void apply_overrides(const InputArguments& arguments, const OpenSubject& subject, Program& program);
+
+/// Loads the file with its overrides, and tells the user of its warnings.
+Loaded load_input(const InputArguments& arguments, const OpenSubject& subject);
+
+/// Throws InputError if the run met something that the stand-ins do not model.
+void require_modelled(const RunResult& result);
+
+}  // namespace vmmref::cli

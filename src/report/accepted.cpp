@@ -1,0 +1,74 @@
+#include "report/accepted.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "program/statement.h"
+#include "program/text_file.h"
+#include "vmmref/text.h"
+
+namespace vmmref {
+namespace {
+
+void read_version(Statement& line) {
+  const std::string_view magic = line.word("");
+  if (lower_case(magic) != "vmmref-accepted") {
+    throw InputError("the file must start with 'vmmref-accepted 1', not with " + quote(magic));
+  }
+  const std::string_view version = line.word("the format's version");
+  if (version != "1") throw InputError("this vmmref reads version 1, not " + quote(version));
+}
+
+std::string read_pattern(Statement& line) {
+  const std::string_view word = line.word("");
+  std::string pattern = lower_case(word);
+  const std::size_t end = pattern.find_first_of(".+*");
+  const std::string head = pattern.substr(0, end);
+  const bool is_open = end != std::string::npos && pattern[end] == '*';
+  const bool starts_well = std::any_of(
+      kInvariantNames.begin(), kInvariantNames.end(),
+      [&](std::string_view name) { return is_open ? name.starts_with(head) : name == head; });
+  if (!starts_well ||
+      pattern.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.+*") != std::string::npos) {
+    throw InputError(quote(word) + " is not the id of a finding, such as no-leak+cuMemSetAccess");
+  }
+  return pattern;
+}
+
+}  // namespace
+
+Accepted::Accepted(std::string_view text) : text_(normalize_text(text)) {
+  if (!text_.ends_with('\n')) text_ += '\n';
+  bool started = false;
+  std::string_view rest = text_;
+  for (int number = 1; !rest.empty(); ++number) {
+    std::string_view words = take_line(rest);
+    words = trim_space(words.substr(0, words.find('#')));
+    if (words.empty()) continue;
+    try {
+      Statement line(words);
+      started ? patterns_.push_back(read_pattern(line)) : read_version(line);
+      line.finish();
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("line {}: {}", number, error.what()));
+    }
+    started = true;
+  }
+  if (!started) throw InputError("the file must start with 'vmmref-accepted 1', and is empty");
+}
+
+bool Accepted::has(const std::string& id) const {
+  const std::string lower = lower_case(id);
+  return std::any_of(patterns_.begin(), patterns_.end(), [&](const std::string& pattern) {
+    return covers(pattern, lower) || fnmatch(pattern.c_str(), lower.c_str(), 0) == 0;
+  });
+}
+
+void Accepted::add(const Finding& finding) {
+  patterns_.push_back(lower_case(finding.id));
+  text_ +=
+      fmt::format("{}  # {}\n", finding.id, printable(finding.violation.message.substr(0, 160)));
+}
+
+}  // namespace vmmref

@@ -1,0 +1,28 @@
+// The findings that a project has accepted, so that its CI fails only on new ones.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "oracle/finding.h"
+
+namespace vmmref {
+
+class Accepted {
+ public:
+  Accepted() = default;
+  /// Reads the text form (docs/check.md). Throws InputError, which names the line.
+  explicit Accepted(std::string_view text);
+
+  bool has(const std::string& id) const;
+  void add(const Finding& finding);
+  /// The text that was read, comments included, and a line for each finding added.
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_ = "vmmref-accepted 1\n";
+  std::vector<std::string> patterns_;
+};
+
+}  // namespace vmmref
