@@ -92,8 +92,9 @@ Recipe torch_recipe(const std::optional<fs::path>& prefix) {
   const TorchVersion version = torch_version(root);
   Paths includes = cuda_includes(root, cuda_major_of(libraries[0]));
   includes.insert(includes.begin(), root / "include");
-  // Wheels before 2.7 have libstdc++'s old std::string.
-  const bool new_abi = file_bytes(libraries[1]).find("St7__cxx11") != std::string::npos;
+  // Wheels before 2.7 have libstdc++'s old std::string, which is "Ss" in a symbol's name.
+  const bool new_abi =
+      file_bytes(libraries[1]).find("torchCheckFailEPKcS2_jRKSs") == std::string::npos;
   return {
       "PyTorch " + version.text,
       "torch",

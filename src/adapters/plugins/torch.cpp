@@ -2,6 +2,9 @@
 // counterpart makes. VMMREF_TORCH_VERSION is 211 for PyTorch 2.11.
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#if VMMREF_TORCH_VERSION >= 211
+#include <c10/cuda/PeerToPeerAccess.h>
+#endif
 
 #include <cstdio>
 #include <cstdlib>
@@ -40,6 +43,10 @@ void configure(const std::string& config) {
         "the mock here");
   }
   setenv("PYTORCH_CUDA_ALLOC_CONF", config.c_str(), 1);
+#if VMMREF_TORCH_VERSION < 208
+  // These releases have read it already.
+  caching::setAllocatorSettings(config);
+#endif
   caching::CUDAAllocatorConfig::release_lock_on_cudamalloc();
   // NOLINTNEXTLINE(clang-diagnostic-deprecated-declarations): its successor is too recent.
   if (caching::CUDAAllocatorConfig::last_allocator_settings() != config) {
@@ -76,7 +83,11 @@ int vmmref_subject_init(const char* config) {
     briefly([&] {
       configure(config);
       c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
-      caching::init(c10::cuda::device_count_ensure_non_zero());
+      const int device_count = c10::cuda::device_count_ensure_non_zero();
+      caching::init(device_count);
+#if VMMREF_TORCH_VERSION >= 211
+      c10::cuda::detail::init_p2p_access_cache(device_count);
+#endif
     });
     return 0;
   } catch (const std::exception& error) {
