@@ -17,6 +17,9 @@ vmmref_test(oracle vmmref::oracle)
 vmmref_test(trace vmmref::trace)
 vmmref_add_program_tests(programs)
 
+add_library(cli_plugin MODULE cli/plugin.cpp)
+target_link_libraries(cli_plugin PRIVATE vmmref_standin_cudart13)
+
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 foreach(suite cli ci)
   add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest discover

@@ -24,12 +24,7 @@ void add_input(CLI::App& command, InputArguments& input) {
       ->check(CLI::NonNegativeNumber);
 }
 
-void add_subject(CLI::App& command, SubjectArguments& subject, const std::string& flag) {
-  command
-      .add_option(flag, subject.name,
-                  "reference, torch, torch:PREFIX, rmm, or the path of a shared library")
-      ->type_name("S")
-      ->required(!flag.starts_with('-'));
+void add_library_options(CLI::App& command, SubjectArguments& subject) {
   const std::string group = "For a shared library";
   for (const std::string_view each : kSubjectRoles) {
     const std::string role(each);
@@ -41,6 +36,15 @@ void add_subject(CLI::App& command, SubjectArguments& subject, const std::string
       .add_option("--limits", subject.limits, "As in alignment=128,one-stream,lifo,abort-on-oom")
       ->type_name("STR")
       ->group(group);
+}
+
+void add_subject(CLI::App& command, SubjectArguments& subject, const std::string& flag) {
+  command
+      .add_option(flag, subject.name,
+                  "reference, torch, torch:PREFIX, rmm, or the path of a shared library")
+      ->type_name("S")
+      ->required(!flag.starts_with('-'));
+  add_library_options(command, subject);
 }
 
 CLI::App* add_replay(CLI::App& app, ReplayArguments& arguments) {
@@ -100,6 +104,7 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
   add_input(*command, arguments.input);
   command->add_option("SUBJECT", arguments.subjects, "Each a subject, or SUBJECT@CONFIG")
       ->required();
+  add_library_options(*command, arguments.library);
   command->add_flag("--json", arguments.json, "Print one JSON object");
   return command->footer(
       "Example: vmmref compare job.pickle torch rmm@resource:arena --capacity 24GiB");

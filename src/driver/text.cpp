@@ -71,6 +71,8 @@ std::string size_text(Bytes bytes) {
   for (std::size_t power = kUnits.size() - 1; power > 0; --power) {
     const Bytes unit = Bytes{1} << (10 * power);
     if (bytes < unit || bytes % (unit / 4) != 0) continue;
+    // Nobody reads a size near 2^64 more easily in KiB.
+    if (bytes / unit >= 1'000'000'000) break;
     constexpr std::array<const char*, 4> kQuarters{"", ".25", ".5", ".75"};
     return std::to_string(bytes / unit) + kQuarters.at(bytes % unit / (unit / 4)) +
            std::string(kUnits.at(power));

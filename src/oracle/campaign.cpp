@@ -136,6 +136,8 @@ class Campaign {
     known_.push_back(finding->id);
     if (const Violation* other = graver(*finding)) return report(finding->program, *other);
     if (options_.on_finding) options_.on_finding(*finding);
+    std::erase_if(result_.findings,
+                  [&](const Finding& old) { return covers(finding->id, old.id); });
     result_.findings.push_back(std::move(*finding));
   }
 

@@ -30,6 +30,7 @@ struct CampaignOptions {
   std::function<bool(const CampaignResult&)> keep_going{};
   /// Asked while a finding is being shrunk, which may go on after keep_going has said no.
   std::function<bool()> keep_shrinking = [] { return true; };
+  /// A finding takes the place of the earlier ones that it covers.
   std::function<void(const Finding&)> on_finding{};
 };
 

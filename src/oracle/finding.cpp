@@ -32,6 +32,14 @@ bool has_op(const Program& program, Test test) {
   return std::any_of(program.ops.begin(), program.ops.end(), test);
 }
 
+/// Each but the first with the "." or "+" that leads it.
+std::set<std::string_view> parts_of(std::string_view id) {
+  std::set<std::string_view> parts;
+  while (!id.empty())
+    id.remove_prefix(parts.insert(id.substr(0, id.find_first_of(".+", 1))).first->size());
+  return parts;
+}
+
 }  // namespace
 
 bool Finding::needs_fault() const { return has_op(program, is_fault); }
@@ -50,16 +58,13 @@ std::string finding_id(const Violation& violation, const Program& program) {
 }
 
 bool covers(std::string_view known, std::string_view id) {
-  const std::size_t head = known.find('+');
-  if (head == std::string_view::npos) return known == id;
-  if (id.substr(0, head + 1) != known.substr(0, head + 1)) return false;
-  const std::string calls = std::string(id.substr(head)) + "+";
-  for (std::string_view rest = known.substr(head); !rest.empty();) {
-    const std::string_view call = rest.substr(0, rest.find('+', 1));
-    if (calls.find(std::string(call) + "+") == std::string::npos) return false;
-    rest.remove_prefix(call.size());
-  }
-  return true;
+  if (known.find('+') == std::string_view::npos) return known == id;
+  const std::set<std::string_view> has = parts_of(known);
+  const std::set<std::string_view> wants = parts_of(id);
+  return std::includes(wants.begin(), wants.end(), has.begin(), has.end()) &&
+         std::all_of(wants.begin(), wants.end(), [&](std::string_view part) {
+           return has.contains(part) || part.starts_with('+') || part == ".pool" || part == ".huge";
+         });
 }
 
 Reducer::Reducer(const Executor& execute, const Violation& violation, Options options)

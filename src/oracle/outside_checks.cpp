@@ -207,7 +207,12 @@ void OutsideChecks::check_status(const Step& step) {
                          : code == Status::Code::driver_error ? step.faulted() && !lost
                                                               : is_oom(step.status);
   require(explained, {Invariant::failure_atomic, "error"},
-          "nothing in this call accounts for its error: {}", step.status.message());
+          "{} failed, and nothing in that call accounts for it: {}",
+          step.kind == Step::Kind::allocate ? "a request"
+          : step.kind == Step::Kind::trim   ? "a trim"
+          : step.kind == Step::Kind::free   ? "a free"
+                                            : "a call",
+          step.status.message());
   require(step.kind != Step::Kind::free || step.faulted() || lost, Invariant::failure_atomic,
           "a free failed: {}", step.status.message());
   require(!is_oom(step.status) || step.request.bytes != 0, Invariant::disjoint,

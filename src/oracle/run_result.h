@@ -22,6 +22,8 @@ struct Remark {
 struct LoggedCall {
   std::size_t op_index = 0;
   CallRecord record;
+  /// How many calls to the subject had ended before it.
+  std::uint64_t step = 0;
 };
 
 struct RunResult {

@@ -75,7 +75,7 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, const RunO
 }
 
 void Runner::observe(const CallRecord& record) {
-  if (options_.on_call) options_.on_call({op_index_, record});
+  if (options_.on_call) options_.on_call({op_index_, record, result_.operations});
   // Few allocators claim to cope with a cuMemFree that fails, and hardly any driver does that.
   const bool is_held_to_it = traits_.config || traits_.limits.strict;
   if (record.injected && !is_held_to_it && !acquires(record.call) && record.call != Call::copy) {

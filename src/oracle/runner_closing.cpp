@@ -81,6 +81,12 @@ void Runner::close() {
   prediction_.reset();
   for (int device = 0; device < config_.devices; ++device) run(op::Occupy{0, device});
   mock_.clock().run();
+  // One trim may serve every device. If it waits on the wrong one, a program's own trim shows that.
+  for (int device = 0; !traits_.config && config_.devices > 1 && device < config_.devices;
+       ++device) {
+    const OwnCalls own(mock_);
+    queue(driver_.synchronize_device(device));
+  }
   std::vector<BlockId> ids;
   ids.reserve(blocks_.size());
   for (const auto& entry : blocks_) ids.push_back(entry.first);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "program/text_file.h"
 #include "report/markup.h"
@@ -72,20 +73,29 @@ std::vector<SkippedCheck> skipped_checks(const Check& check) {
 
 std::vector<std::string> telling_calls(const Finding& finding) {
   const std::vector<LoggedCall>& log = finding.calls;
-  const auto matters = [&](std::size_t op_index) {
-    return op_index == finding.violation.op_index ||
-           std::any_of(log.begin(), log.end(), [&](const LoggedCall& call) {
-             return call.op_index == op_index && call.record.injected;
-           });
+  const std::size_t end = finding.program.ops.size();
+  const bool few = std::count_if(log.begin(), log.end(), [&](const LoggedCall& call) {
+                     return call.op_index < end;
+                   }) < static_cast<std::ptrdiff_t>(kMostCalls);
+  std::set<std::size_t> telling{finding.violation.op_index};
+  for (const LoggedCall& call : log) {
+    if (call.record.injected) telling.insert(call.op_index);
+  }
+  // Of the closing calls, only those of the last step can have broken anything, and an error or a
+  // leak is explained by earlier ones.
+  const Invariant invariant = finding.violation.invariant;
+  const bool late = invariant != Invariant::no_leak && invariant != Invariant::failure_atomic;
+  const auto matters = [&](const LoggedCall& call) {
+    if (call.op_index < end) return few || telling.contains(call.op_index);
+    return late && telling.contains(end) && call.step == log.back().step;
   };
   std::vector<std::string> lines;
   for (auto call = log.begin(); call != log.end();) {
     const auto next = std::find_if(call, log.end(), [&](const LoggedCall& other) {
-      return other.op_index != call->op_index ||
-             call_text(other.record, 1) != call_text(call->record, 1);
+      return other.step != call->step || call_text(other.record, 1) != call_text(call->record, 1);
     });
-    if (matters(call->op_index)) {
-      const bool at_end = call->op_index >= finding.program.ops.size();
+    if (matters(*call)) {
+      const bool at_end = call->op_index >= end;
       lines.push_back(
           (at_end ? "at the end" : to_text(finding.program.ops[call->op_index], finding.program)) +
           ": " + call_text(call->record, static_cast<std::size_t>(next - call)));

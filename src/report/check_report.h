@@ -39,7 +39,8 @@ std::vector<SkippedCheck> skipped_checks(const Check& check);
 
 /// The program, under comments that say what goes wrong.
 std::string finding_file(const Finding& finding);
-/// The driver calls of the operation at which it goes wrong, and those that were made to fail.
+/// The driver calls of the operation at which it goes wrong, and of those that met a fault; or all,
+/// if they are few.
 std::vector<std::string> telling_calls(const Finding& finding);
 
 std::string check_text(const Check& check);

@@ -113,7 +113,9 @@ Executor secretly_with(const std::string& settings) {
              const Callbacks& callbacks)
         : ReferenceSubject(driver, claimed + "," + more, callbacks),
           claimed_(parse_config(claimed).value()) {}
-    Traits traits() const override { return {256, true, true, true, claimed_}; }
+    Traits traits() const override {
+      return {256, ReferenceSubject::traits().abilities, true, claimed_};
+    }
 
    private:
     Config claimed_;

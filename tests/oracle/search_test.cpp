@@ -96,11 +96,13 @@ TEST(Campaign, FindsALeakThatNeedsAFaultAndReportsItsKindOnce) {
   EXPECT_FALSE(ids.contains("stats.reserved+cuMemSetAccess"));
 }
 
-TEST(FindingIds, OneCoversThoseThatOnlyFailMoreCalls) {
+TEST(FindingIds, OneThatNeedsAFaultCoversThoseThatNeedMore) {
   EXPECT_TRUE(covers("no-leak+cuMemMap", "no-leak+cuMemCreate+cuMemMap"));
   EXPECT_TRUE(covers("no-leak", "no-leak"));
   EXPECT_FALSE(covers("no-leak", "no-leak+cuMemMap"));
-  EXPECT_FALSE(covers("no-leak+cuMemMap", "no-leak.pool+cuMemMap"));
+  EXPECT_TRUE(covers("no-leak+cuMemMap", "no-leak.pool+cuMemMap"));
+  EXPECT_FALSE(covers("no-leak", "no-leak.pool"));
+  EXPECT_FALSE(covers("no-leak+cuMemMap", "no-leak.growth+cuMemMap"));
   EXPECT_FALSE(covers("no-leak+cuMemAlloc", "no-leak+cuMemAllocAsync"));
   EXPECT_FALSE(covers("no-leak+cuMemCreate+cuMemMap", "no-leak+cuMemMap"));
 }

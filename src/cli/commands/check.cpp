@@ -119,6 +119,9 @@ int check(const CheckArguments& arguments) {
     return !interrupted() && progress.seconds() < arguments.seconds + kGraceSeconds;
   };
   options.on_finding = [&](const Finding& finding) {
+    std::erase_if(check.findings, [&](const SavedFinding& old) {
+      return covers(finding.id, old.finding.id) && std::remove(old.path.c_str()) == 0;
+    });
     check.findings.push_back({finding, save(finding, arguments.out), accepted.has(finding.id)});
   };
   options.keep_going = [&](const CampaignResult& so_far) {

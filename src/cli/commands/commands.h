@@ -58,6 +58,8 @@ struct CompareArguments {
   InputArguments input;
   /// Each a subject, or SUBJECT@CONFIG.
   std::vector<std::string> subjects;
+  /// For those that are shared libraries. The name is not used.
+  SubjectArguments library;
   bool json = false;
 };
 int compare(const CompareArguments& arguments);

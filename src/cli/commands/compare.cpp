@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "adapters/peers.h"
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
 #include "report/comparison.h"
@@ -13,11 +14,14 @@ struct Contender {
 };
 
 /// PyTorch without settings stands for both of its modes.
-void add_contenders(const std::string& word, std::vector<Contender>& contenders) {
+void add_contenders(const std::string& word, SubjectArguments library,
+                    std::vector<Contender>& contenders) {
   std::error_code error;
   const std::size_t at = std::filesystem::exists(word, error) ? std::string::npos : word.rfind('@');
   const std::string name = word.substr(0, at);
-  const OpenSubject subject = open_subject({name}, Company::shared);
+  if (is_peer(name) || name == "reference") library = {};
+  library.name = name;
+  const OpenSubject subject = open_subject(library, Company::shared);
   if (at != std::string::npos) return contenders.push_back({subject, word.substr(at + 1)});
   contenders.push_back({subject, ""});
   if (name == "torch" || name.starts_with("torch:")) {
@@ -29,7 +33,8 @@ void add_contenders(const std::string& word, std::vector<Contender>& contenders)
 
 int compare(const CompareArguments& arguments) {
   std::vector<Contender> contenders{{open_subject({}), arguments.input.config}};
-  for (const std::string& word : arguments.subjects) add_contenders(word, contenders);
+  for (const std::string& word : arguments.subjects)
+    add_contenders(word, arguments.library, contenders);
   Loaded input = load_file(arguments.input.path, arguments.input.device, SettingsOf::any_subject);
   // A file's own settings are for one subject, and what it expects is too.
   input.program.config.clear();

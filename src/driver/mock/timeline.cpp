@@ -7,6 +7,8 @@ namespace {
 
 /// Keeps created streams clear of CUDA's special values 0, 1 and 2.
 constexpr std::uintptr_t kFirstStream = 0x100;
+/// A real stream is an aligned pointer, and PyTorch keeps flags in its low bits.
+constexpr std::uintptr_t kStreamStep = 0x10;
 
 }  // namespace
 
@@ -41,7 +43,7 @@ Timeline::Lane& Timeline::add_lane(int device, StreamKind kind) {
 }
 
 Stream Timeline::create_stream(int device, StreamKind kind) {
-  return Stream{kFirstStream + add_lane(device, kind).index};
+  return Stream{kFirstStream + kStreamStep * add_lane(device, kind).index};
 }
 
 Timeline::Lane& Timeline::per_thread_lane(int device) {
@@ -53,7 +55,8 @@ Timeline::Lane& Timeline::per_thread_lane(int device) {
 Timeline::Lane* Timeline::find(int device, Stream stream) {
   if (stream == Stream::per_thread) return &per_thread_lane(device);
   if (stream == Stream::legacy) return &lanes_.at(static_cast<std::size_t>(device));
-  const std::uintptr_t index = static_cast<std::uintptr_t>(stream) - kFirstStream;
+  if (static_cast<std::uintptr_t>(stream) % kStreamStep != 0) return nullptr;
+  const std::uintptr_t index = (static_cast<std::uintptr_t>(stream) - kFirstStream) / kStreamStep;
   const bool created = index >= 2 * static_cast<std::size_t>(devices_) && index < lanes_.size();
   return created && !lanes_[index].destroyed ? &lanes_[index] : nullptr;
 }
