@@ -20,6 +20,9 @@ constexpr Round kReferenceRound{24, 14, 5, 400};
 constexpr Round kLibraryRound{48, 7, 3, 120};
 constexpr std::uint64_t kRoundsPerPairSweep = 4;
 constexpr std::chrono::seconds kSearchPatience{2};
+/// Shrinking can end in a rut, so a finding longer than this gets a few fresh starts.
+constexpr std::size_t kShortFinding = 6;
+constexpr int kMostFreshStarts = 4;
 
 /// The graver violation that this one is a mere sign of: a fault that leaves memory behind makes
 /// the statistics wrong too.
@@ -126,7 +129,8 @@ class Campaign {
     const Reducer reducer(execute_, violation,
                           {options_.profile.library.has_value(), options_.keep_shrinking});
     const Program essential = reducer.essentials(program, known);
-    if (known(essential)) return;
+    if (known(essential))
+      return try_to_shorten(reducer, essential, finding_id(violation, essential));
     std::optional<Finding> finding = reducer.finding(essential);
     if (!finding) {
       if (violation.cause == kAsleep) patience_ = RunOptions{}.patience;
@@ -141,6 +145,18 @@ class Campaign {
     result_.findings.push_back(std::move(*finding));
   }
 
+  void try_to_shorten(const Reducer& reducer, const Program& program, const std::string& id) {
+    for (Finding& old : result_.findings) {
+      const std::size_t length = old.program.ops.size();
+      if (old.id != id || length <= kShortFinding || ++fresh_starts_[id] > kMostFreshStarts)
+        continue;
+      const std::optional<Finding> finding = reducer.finding(program);
+      if (!finding || finding->id != id || finding->program.ops.size() >= length) continue;
+      old = *finding;
+      if (options_.on_finding) options_.on_finding(old);
+    }
+  }
+
   const Executor& execute_;
   /// The same, with less patience until the subject has shown that it sleeps.
   Executor search_;
@@ -151,6 +167,7 @@ class Campaign {
   CampaignResult result_;
   /// The ids of the findings, and of their signs.
   std::vector<std::string> known_;
+  std::map<std::string, int> fresh_starts_;
   bool going_ = true;
 };
 

@@ -149,6 +149,8 @@ class Runner {
   std::size_t op_index_ = 0;
   std::optional<Prediction> prediction_;
   std::vector<op::Probe> faulted_requests_;
+  /// The last that failed with no fault, for a subject seen only from outside.
+  std::optional<Request> refused_;
   Last last_;
   RunResult result_;
   std::vector<LoggedCall> calls_;

@@ -51,12 +51,15 @@ void Runner::check_cycles(int device) {
   Ledger before = mock_.ledger(device);
   const bool holds_nothing = before.address_bytes + before.events + before.held_bytes == 0;
   if (holds_nothing || mock_.is_lost(device) || checker_.shadow().books_excused) return;
+  const std::optional<Request> refused = refused_;
   for (int cycle = 0; cycle < kCycles; ++cycle) {
     const BlockId id = ~BlockId{0};
     run(op::Alloc{id, std::min(1 * MiB, config_.capacity_bytes), device});
     const bool served = last_.status.ok();
     run(op::Use{id, 1});
     free_by_id(id);
+    // A request that fails may leave something behind each time.
+    if (refused && refused->device == device) (void)probe(*refused);
     for (const StreamId stream : {0, 1}) {
       if (!traits_.config) run(op::OnStream{op::OnStream::Action::sync, device, stream});
     }

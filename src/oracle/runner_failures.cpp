@@ -38,7 +38,9 @@ void Runner::note_request(const op::Probe& asked, int pool, const Status& status
   const Request request{asked.bytes, stream(asked.device, asked.stream), asked.device};
   const bool moved = checker_.shadow().moves != before.moves;
   judge([&] { check_free_space(request, pool, moved); });
-  if (!faulted) judge([&] { check_no_cure(request, pool); });
+  if (faulted) return;
+  judge([&] { check_no_cure(request, pool); });
+  refused_ = request;
 }
 
 void Runner::check_no_cure(const Request& request, int pool) {

@@ -64,6 +64,7 @@ class Shrinker {
       progress |= simplify_header();
       progress |= simplify_operations();
       progress |= simplify_everywhere();
+      progress = progress || fold_allocations();
     }
     // Last, since a run that goes wrong on a large device can be slow.
     attempt([](Program& program) { program.capacity_bytes.reset(); });
@@ -122,6 +123,33 @@ class Shrinker {
         progress = true;
         break;
       }
+    }
+    return progress;
+  }
+
+  /// Takes out blocks that only fill the device: the device shrinks by as much, or an earlier
+  /// block grows.
+  bool fold_allocations() {
+    constexpr std::size_t kMostHosts = 3;
+    bool progress = false;
+    for (std::size_t i = best_.ops.size(); i-- != 0;) {
+      const auto* alloc = i < best_.ops.size() ? std::get_if<op::Alloc>(&best_.ops[i]) : nullptr;
+      if (alloc == nullptr || alloc->bytes >= best_.capacity_bytes.value_or(0)) continue;
+      const Bytes bytes = alloc->bytes;
+      const auto without = [&](auto make_up) {
+        return attempt([&](Program& program) {
+          make_up(program);
+          program.ops.erase(program.ops.begin() + static_cast<std::ptrdiff_t>(i));
+        });
+      };
+      bool done = without([&](Program& program) { *program.capacity_bytes -= bytes / MiB * MiB; });
+      for (std::size_t j = i, hosts = 0; !done && j-- != 0 && hosts < kMostHosts;) {
+        if (!std::holds_alternative<op::Alloc>(best_.ops[j])) continue;
+        ++hosts;
+        done =
+            without([&](Program& program) { std::get<op::Alloc>(program.ops[j]).bytes += bytes; });
+      }
+      progress |= done;
     }
     return progress;
   }

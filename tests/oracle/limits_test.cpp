@@ -120,6 +120,22 @@ TEST(Pools, EachIsReleasedOnceAndItsNumberThenNamesANewOne) {
   EXPECT_TRUE(result.passed());
 }
 
+struct LeaksWhenItRefuses : Opaque {
+  LeaksWhenItRefuses(Driver& beneath, const std::string& config, const Callbacks& callbacks)
+      : Opaque(beneath, config, callbacks), driver(beneath) {}
+  Status allocate(const Request& request, bool movable, Grant& grant) override {
+    Status status = Opaque::allocate(request, movable, grant);
+    Address base = 0;
+    if (!status.ok()) (void)driver.reserve(0, 2 * MiB, 0, 0, base);
+    return status;
+  }
+  Driver& driver;
+};
+
+TEST(OutsideChecks, ARefusalThatKeepsAddressesEachTimeIsALeak) {
+  EXPECT_TRUE(run_on<LeaksWhenItRefuses>(program_of("alloc a 1TiB")).violates(Invariant::no_leak));
+}
+
 template <Bytes kTotal, Bytes kLargest>
 struct Reports : Opaque {
   using Opaque::Opaque;

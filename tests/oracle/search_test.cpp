@@ -75,6 +75,18 @@ TEST(Shrinker, LeavesOnlyWhatTheFailureNeeds) {
   EXPECT_TRUE(finding.needs_fault());
 }
 
+TEST(Shrinker, FoldsBlocksThatOnlyFillTheDevice) {
+  const auto only_the_probe_fails = [](const Program& program) {
+    const RunResult result = run_program(program);
+    return result.ooms == 1 && program.ops.size() > 1 && program.ops.back() == Op{op::Probe{256}} &&
+           result.oom_ops[0] == program.ops.size() - 1;
+  };
+  const Program program = program_of(
+      "capacity 8MiB\nalloc a 2MiB\nalloc b 2MiB\nalloc c 2MiB\nalloc d 2MiB\nprobe 256");
+  EXPECT_EQ(to_text(shrink(program, only_the_probe_fails)),
+            "vmmref-program 1\ncapacity 2MiB\nalloc b0 2MiB\nprobe 256\n");
+}
+
 CampaignResult campaign(const Executor& execute, std::uint64_t seed, std::uint64_t programs) {
   return run_campaign(execute, {.seed = seed, .keep_going = [&](const CampaignResult& so_far) {
                                   return so_far.programs < programs;
