@@ -1,0 +1,24 @@
+"""`check` is silent on correct allocators. $VMMREF_SUBJECT_SECONDS makes each search longer."""
+
+import os
+
+from command import CommandTest
+from subjects import library
+
+SECONDS = os.environ.get("VMMREF_SUBJECT_SECONDS", "2")
+
+
+class Correct(CommandTest):
+    def assert_silent(self, name, *flags):
+        result = self.json("check", library(name), "--seed", 1, "--seconds", SECONDS, *flags)
+        self.assertEqual(result["findings"], [])
+        self.assertGreater(result["operations"], 0)
+
+    def test_caching(self):
+        self.assert_silent("caching", "--faults", "all")
+
+    def test_compacting(self):
+        self.assert_silent("compacting", "--faults", "all")
+
+    def test_stack(self):
+        self.assert_silent("stack")

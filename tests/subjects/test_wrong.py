@@ -1,0 +1,49 @@
+"""`check` finds each wrong allocator, and `replay` reproduces the program that it saves."""
+
+from command import CommandTest
+from subjects import library
+from variants import VARIANTS
+
+OUTSIDE_INVARIANTS = {
+    "disjoint",
+    "accessible",
+    "contents",
+    "ordered",
+    "legal-calls",
+    "stats",
+    "failure-atomic",
+    "honest-oom",
+    "oom-report",
+    "no-leak",
+    "terminates",
+}
+
+
+class Wrong(CommandTest):
+    def assert_found(self, subject, invariants, *flags):
+        # The search ends at its first finding, so the time limit only has to suit a slow machine.
+        limits = ("--seed", 1, "--seconds", 120, "--first")
+        finding = self.json("check", subject, *limits, *flags, status=1)["findings"][0]
+        self.assertIn(finding["invariant"], invariants, finding["message"])
+        # The program carries the configuration and the limits.
+        replayed = self.json("replay", finding["program"], "--subject", subject, status=1)
+        self.assertEqual(replayed["violations"][0]["invariant"], finding["invariant"])
+
+    def test_a_stale_index_after_compaction(self):
+        self.assert_found(library("stale_index"), ["oom-report"])
+
+    def test_each_invariant_has_a_variant_that_breaks_it_alone(self):
+        alone = {variant.invariants[0] for variant in VARIANTS if len(variant.invariants) == 1}
+        self.assertEqual(alone, OUTSIDE_INVARIANTS)
+
+
+def add_test(variant):
+    def test(self):
+        flags = ("--config", f"variant:{variant.name}", *variant.flags)
+        self.assert_found(library(f"wrong_{variant.example}"), variant.invariants, *flags)
+
+    setattr(Wrong, f"test_{variant.example}_{variant.name.replace('-', '_')}", test)
+
+
+for each in VARIANTS:
+    add_test(each)

@@ -1,0 +1,316 @@
+"""Wrong variants of the example subjects, each as a few changes to an example's text.
+
+`variants.py EXAMPLE OUTPUT` writes the example with all of its variants, each behind a switch, so
+that it is compiled once. `--config variant:NAME` turns one on.
+"""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Change:
+    """`right` is an expression, or else whole statements. It occurs once in the example."""
+
+    right: str
+    wrong: str
+
+    def switch(self, name, wrong):
+        if self.right.endswith(";"):
+            return f'if (variant == "{name}") {{ {wrong} }} else {{ {self.right} }}'
+        return f'(variant == "{name}" ? ({wrong}) : ({self.right}))'
+
+
+class Variant:
+    """`invariants` are those that the mistake breaks. Any of them may be found first."""
+
+    def __init__(self, example, name, invariants, *changes, flags=()):
+        self.example, self.name, self.invariants = example, name, invariants.split()
+        self.changes, self.flags = changes, flags
+
+
+def caching(*arguments, **options):
+    return Variant("caching", *arguments, **options)
+
+
+def compacting(*arguments, **options):
+    return Variant("compacting", *arguments, **options)
+
+
+def stack(*arguments, **options):
+    return Variant("stack", *arguments, **options)
+
+
+DROP_CACHE = "      trim();"
+LAST_TRY = "if (!create(block)) return nullptr;"
+RESERVE = "ok(cuMemAddressReserve(&base, limit_bytes_, 0, 0, 0))"
+RELEASE = "if (!ok(cuMemRelease(loose_->handle))) return false;"
+UNMAP = "ok(cuMemUnmap(base_ + bytes_, loose_->bytes))"
+COPY = "ok(cuMemcpyDtoDAsync(base + to, base + from, block.bytes, nullptr))"
+SET_ACCESS = "ok(cuMemSetAccess(base_ + bytes_, chunk.bytes, &access, 1))"
+OPEN_POOL = "open_pools_.erase(pool);"
+
+# A comment that names a project gives the allocator in which that mistake has shipped.
+VARIANTS = [
+    # XLA.
+    caching("rounding-wraps", "disjoint", Change("requested_bytes > kMostBytes", "false")),
+    caching(
+        "pool-takes-its-live-blocks",
+        "accessible stats",
+        Change(
+            OPEN_POOL,
+            OPEN_POOL + "for (auto& [at, b] : live_) if (b.pool == pool) destroy(b);"
+            "std::erase_if(live_, [&](auto& entry) { return entry.second.pool == pool; });",
+        ),
+    ),
+    caching("pool-is-never-released", "no-leak", Change(OPEN_POOL, "")),
+    caching("reuses-without-waiting", "ordered", Change("fence.stream == stream", "true")),
+    caching(
+        "ignores-a-failed-fence",
+        "ordered",
+        Change("block.reusable &= add_fence(block, stream)", "add_fence(block, stream)"),
+    ),
+    # PyTorch: a stream that is recorded on a pointer inside a block is ignored.
+    caching(
+        "records-only-at-the-start",
+        "ordered",
+        Change("pointer < block.pointer + block.bytes", "pointer == block.pointer"),
+        flags=("--limits", "strict"),
+    ),
+    # RMM: a block that was passed on keeps its first owner's event, and the third waits on that.
+    caching(
+        "stale-event",
+        "ordered",
+        Change("drop_fences(cached);", "block.fences = cached.fences;"),
+        Change("add_fence(block, stream)", "!block.fences.empty() || add_fence(block, stream)"),
+    ),
+    caching("leaks-events", "no-leak", Change("spare_events_.push_back(fence.event);", "")),
+    # CuPy.
+    caching("trim-leaves-reserved-up", "stats", Change("reserved_bytes_ -= block.bytes;", "")),
+    # Torch-FL.
+    caching(
+        "trim-zeroes-allocated",
+        "stats",
+        Change(
+            "reserved_bytes_ -= block.bytes;",
+            "reserved_bytes_ -= block.bytes; allocated_bytes_ = 0;",
+        ),
+    ),
+    # Paddle: one path lacks the statistics.
+    caching(
+        "large-blocks-are-not-counted",
+        "stats",
+        Change("allocated_bytes_ += block.bytes;", "allocated_bytes_ += block.bytes % (4 << 20);"),
+        Change("allocated_bytes_ -= block.bytes;", "allocated_bytes_ -= block.bytes % (4 << 20);"),
+    ),
+    # llama.cpp: ever larger requests fill the device with cached blocks.
+    caching("never-drops-the-cache", "honest-oom", Change(DROP_CACHE, "")),
+    # Paddle: the small pool cannot have what the large one has cached.
+    caching(
+        "small-pool-starves",
+        "honest-oom",
+        Change(DROP_CACHE, "if (block.bytes >= 1 << 20) trim();"),
+    ),
+    # CuPy.
+    caching(
+        "limit-counts-the-cache",
+        "honest-oom",
+        Change(
+            "requested_bytes == 0",
+            "!requested_bytes || reserved_bytes_ + requested_bytes > 6 << 20",
+        ),
+    ),
+    # onnxruntime.
+    caching("retries-for-ever", "terminates", Change(LAST_TRY, "while (!create(block)) trim();")),
+    caching(
+        "trim-takes-the-lock-again",
+        "terminates",
+        Change(DROP_CACHE, "std::mutex mutex; std::lock_guard a(mutex), b(mutex); trim();"),
+    ),
+    # Paddle: no block is free after the compaction, and the OOM is lost.
+    compacting(
+        "oom-is-lost",
+        "terminates",
+        Change(
+            "if (!fits(index_, bytes) && !grow(bytes)) return nullptr;",
+            "const size_t* volatile largest = index_.empty() ? nullptr : &index_.rbegin()->first;"
+            "if (*largest < bytes && !grow(bytes)) return nullptr;",
+        ),
+    ),
+    # Paddle: the list has a block at its new place, and its handle still points to the old.
+    compacting(
+        "failed-copy-moves-the-block",
+        "disjoint contents failure-atomic terminates",
+        Change(
+            f"if (!{COPY}) return false;",
+            f"if (!{COPY}) {{ blocks_.erase(from); blocks_[to] = block; return false; }}",
+        ),
+    ),
+    # Paddle: a block slides in pieces no larger than the gap. A fault would tear it as well.
+    compacting(
+        "copies-gap-by-gap",
+        "terminates",
+        Change("gap_bytes >= block.bytes", "offset + gap_bytes == from"),
+        Change(
+            COPY,
+            "[&] {"
+            "  for (size_t done = 0; done < block.bytes; done += from - to) {"
+            "    const size_t piece = std::min(from - to, block.bytes - done);"
+            "    cuMemcpyDtoDAsync(base + to + done, base + from + done, piece, nullptr);"
+            "  }"
+            "  return true;"
+            "}()",
+        ),
+        flags=("--faults", "none"),
+    ),
+    compacting(
+        "copies-too-little",
+        "contents",
+        Change(COPY, "ok(cuMemcpyDtoDAsync(base + to, base + from, block.bytes - 1, nullptr))"),
+    ),
+    compacting(
+        "ignores-failed-access",
+        "accessible",
+        Change(SET_ACCESS, f"{SET_ACCESS} || true"),
+    ),
+    # Paddle: a step fails, so does restoring the old mapping, and the chunk counts as backed.
+    compacting(
+        "rollback-is-not-checked",
+        "accessible legal-calls",
+        Change(
+            "chunks_.pop_back();",
+            "chunks_.pop_back();"
+            "if (!give_back_loose() && !loose_->mapped) {"
+            "  const CUmemAccessDesc all{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};"
+            "  cuMemMap(base_ + bytes_, loose_->bytes, 0, loose_->handle, 0);"
+            "  cuMemSetAccess(base_ + bytes_, loose_->bytes, &all, 1);"
+            "  chunks_.push_back({loose_->bytes, loose_->handle, true});"
+            "  bytes_ += std::exchange(loose_, {})->bytes;"
+            "  return;"
+            "}",
+        ),
+        # Generation finds it too, but a pair of faults takes it too long under the sanitizers.
+        flags=("--sweep", Path(__file__).resolve().with_name("trim-between-requests.vmm")),
+    ),
+    # ppl.cv: a copy on the legacy stream, after a write on a non-blocking one.
+    compacting(
+        "copies-without-waiting",
+        "ordered",
+        Change("if (!ok(cuCtxSynchronize())) return;", ""),
+    ),
+    # PyTorch.
+    compacting(
+        "failed-access-leaks",
+        "no-leak legal-calls",
+        Change("loose_ = chunk;", "if (!chunk.mapped) loose_ = chunk;"),
+    ),
+    # PyTorch.
+    compacting(
+        "trim-waits-on-the-wrong-device",
+        "ordered",
+        Change("ok(cuCtxPushCurrent(context_))", "true"),
+        Change("cuCtxPopCurrent(&popped);", ""),
+    ),
+    # PyTorch.
+    compacting(
+        "no-search-after-the-wait",
+        "honest-oom",
+        Change(
+            "if (!fits(index_, bytes)) reap();",
+            "if (!fits(index_, bytes) && !grow(bytes)) { reap(); return nullptr; }",
+        ),
+    ),
+    # PyTorch.
+    compacting(
+        "frees-a-mapping",
+        "legal-calls",
+        Change(UNMAP, "ok(cuMemFree(base_ + bytes_))"),
+    ),
+    # cuda-python.
+    compacting("handle-is-never-released", "no-leak", Change(RELEASE, "")),
+    # cuda-python.
+    compacting(
+        "frees-addresses-it-never-got",
+        "legal-calls",
+        Change(RESERVE, f"{RESERVE} || (cuMemAddressFree(base, limit_bytes_), false)"),
+    ),
+    # vLLM: an error is kept in a global that nothing clears.
+    compacting(
+        "error-outlives-its-call",
+        "failure-atomic",
+        Change(UNMAP, f"{UNMAP} || (flag = true, false)"),
+        Change("requested_bytes == 0", "requested_bytes == 0 || flag"),
+    ),
+    compacting(
+        "reports-the-smallest-block",
+        "oom-report",
+        Change("std::max(*largest, bytes)", "*largest != 0 ? *largest : bytes"),
+    ),
+    compacting(
+        "reports-one-block-as-the-total",
+        "oom-report",
+        Change("*total += bytes;", "if (*total == 0) *total = bytes;"),
+    ),
+    compacting(
+        "split-overlaps",
+        "disjoint ordered",
+        Change(
+            "index_.emplace(gap_bytes - bytes, offset + bytes)",
+            "index_.emplace(gap_bytes - bytes, offset + bytes - kAlignmentBytes)",
+        ),
+    ),
+    # llama.cpp: the budget of addresses is smaller than the first reservation.
+    compacting(
+        "aborts-without-addresses",
+        "terminates",
+        Change(RESERVE, f"{RESERVE} || (std::abort(), false)"),
+        flags=("--faults", "none"),
+    ),
+    stack(
+        "aligns-less-than-declared",
+        "disjoint",
+        Change("range.used_bytes += bytes;", "range.used_bytes += bytes + 64;"),
+        Change("pointer != nullptr", "false"),
+    ),
+]
+
+PROLOGUE = """\
+#include <mutex>
+#include <string>
+
+static std::string variant;
+[[maybe_unused]] static bool flag = false;
+"""
+
+INIT = """
+int vmmref_subject_init(const char* config) {{
+  for (const char* name : {{{names}}}) {{
+    if (config == "variant:" + std::string(name)) variant = name;
+  }}
+  return variant.empty() ? 1 : 0;
+}}
+"""
+
+
+def with_variants(example, text):
+    variants = [variant for variant in VARIANTS if variant.example == example]
+    changes = [(variant.name, change) for variant in variants for change in variant.changes]
+    # Outer texts first, and the wrong ones last of all, so that each right text is still whole.
+    changes.sort(key=lambda entry: -len(entry[1].right))
+    for index, (name, change) in enumerate(changes):
+        if text.count(change.right) != 1:
+            sys.exit(f"{name}: {example} must have this text once: {change.right}")
+        text = text.replace(change.right, change.switch(name, f"@{index}@"))
+    for index, (_, change) in enumerate(changes):
+        text = text.replace(f"@{index}@", change.wrong)
+    if example == "compacting":
+        # Wrong statistics would be noticed first, and hide whether the other checks see a leak.
+        text = text.replace("void vmmref_subject_stats", "[[maybe_unused]] static void stats")
+    names = ", ".join(f'"{variant.name}"' for variant in variants)
+    return PROLOGUE + text + INIT.format(names=names)
+
+
+if __name__ == "__main__":
+    source, output = map(Path, sys.argv[1:])
+    output.write_text(with_variants(source.stem, source.read_text()))
