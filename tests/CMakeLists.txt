@@ -16,6 +16,7 @@ vmmref_test(program vmmref::program)
 vmmref_test(oracle vmmref::oracle)
 vmmref_test(trace vmmref::trace)
 vmmref_add_program_tests(programs)
+add_subdirectory(shim)
 
 add_library(cli_plugin MODULE cli/plugin.cpp)
 target_link_libraries(cli_plugin PRIVATE vmmref_standin_cudart13)

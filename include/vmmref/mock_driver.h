@@ -55,6 +55,8 @@ struct Mapping {
 struct Located {
   Mapping mapping;
   int device = 0;
+  /// The reservation in which the mapping starts, or the block itself.
+  AddressRange range;
 };
 
 /// The values are those of CUmemAccess_flags.
@@ -161,6 +163,7 @@ class MockDriver final : public Testbed {
   Result read(int device, Address address, std::span<std::byte> data, Stream stream, bool& tagged);
   /// Waits as synchronize_stream does, for a call that is synchronous. Not counted.
   void wait_for_stream(int device, Stream stream);
+  void wait_for_device(int device);
 
   // Steering. None of these is a driver call.
 

@@ -123,6 +123,41 @@ CLI::App* add_shrink(CLI::App& app, ShrinkArguments& arguments) {
   return command->footer("Example: vmmref shrink --fuzz-input crash-1f3a -o small.vmm");
 }
 
+CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
+  CLI::App* command = app.add_subcommand(
+      "run", "Run the command after -- on stand-ins for CUDA, and report misuse and leaks");
+  command->add_option("--capacity", arguments.capacity, "Each device's memory; 80GiB by default")
+      ->type_name("SIZE");
+  command
+      ->add_option("--fail", arguments.faults,
+                   "Fail the K-th such call, or with + every one from then on; may be repeated")
+      ->type_name("CALL:K[+]")
+      ->allow_extra_args(false);
+  command->add_option("--devices", arguments.devices, "How many devices there are")
+      ->type_name("N")
+      ->check(CLI::Range(1, 64))
+      ->capture_default_str();
+  command->add_flag("--json", arguments.json,
+                    "Print one JSON object; the command's output goes to standard error");
+  command->allow_extras()->callback([command] {
+    if (command->remaining_size() == 0) return;
+    throw std::runtime_error("run: " + quote(command->remaining().front()) +
+                             " is no option; the command goes after -- (see --help)");
+  });
+  return command->footer(
+      "Kernels do not run. Link the program with -cudart shared.\n"
+      "Example: vmmref run --capacity 1GiB --fail cudaMalloc:3 -- ./allocator_test");
+}
+
+/// Takes `run`'s command off the end, since CLI11 would split and drop some of its words.
+std::vector<std::string> take_command(int& argc, char** argv) {
+  if (argc < 2 || argv[1] != std::string_view("run")) return {};
+  char** const end = argv + argc;
+  char** const dashes = std::find(argv, end, std::string_view("--"));
+  argc = static_cast<int>(dashes - argv);
+  return {dashes == end ? end : dashes + 1, end};
+}
+
 int run(int argc, char** argv) {
   CLI::App app("A checked reference allocator for CUDA virtual memory.", "vmmref");
   app.set_version_flag("--version", "vmmref " VMMREF_VERSION);
@@ -136,6 +171,9 @@ int run(int argc, char** argv) {
   const CLI::App* check_command = add_check(app, check_arguments);
   const CLI::App* compare_command = add_compare(app, compare_arguments);
   const CLI::App* shrink_command = add_shrink(app, shrink_arguments);
+  RunArguments run_arguments;
+  run_arguments.command = take_command(argc, argv);
+  const CLI::App* run_command = add_run(app, run_arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& done) {
@@ -147,6 +185,7 @@ int run(int argc, char** argv) {
   if (check_command->parsed()) return check(check_arguments);
   if (compare_command->parsed()) return compare(compare_arguments);
   if (shrink_command->parsed()) return shrink(shrink_arguments);
+  if (run_command->parsed()) return run_on_stand_ins(run_arguments);
   std::fputs(app.help().c_str(), stderr);
   return kBadInput;
 }

@@ -4,6 +4,7 @@
 #include "report/check_report.h"
 #include "report/comparison.h"
 #include "report/replay_report.h"
+#include "report/run_report.h"
 
 namespace vmmref {
 namespace {
@@ -25,6 +26,36 @@ Json located(const Program& program, const std::optional<Remark>& remark) {
 }
 
 }  // namespace
+
+std::string run_json(const RunReport& report) {
+  const auto list = [](const Tally& tally) {
+    Json entries = Json::array();
+    for (const auto& [message, count] : tally) {
+      entries.push_back({{"message", message}, {"count", count}});
+    }
+    return entries;
+  };
+  Json leaks = Json::array();
+  for (const Leak& leak : report.leaks) {
+    leaks.push_back({{"process", leak.process},
+                     {"device", leak.device},
+                     {"memory_bytes", leak.ledger.held_bytes},
+                     {"address_bytes", leak.ledger.address_bytes},
+                     {"events", leak.ledger.events}});
+  }
+  return dump({{"passed", report.passed()},
+               {"exit_status", report.signal == 0 ? Json(report.exit_status) : Json()},
+               {"signal", report.signal == 0 ? Json() : Json(report.signal)},
+               {"processes", report.processes},
+               {"processes_still_running", report.processes_still_running},
+               {"driver_calls", report.driver_calls},
+               {"kernels_not_run", report.kernels},
+               {"misuse", list(report.misuse)},
+               {"races", list(report.races)},
+               {"leaks", leaks},
+               {"unmodelled", list(report.unmodelled)},
+               {"faults_not_fired", report.faults_not_fired}});
+}
 
 std::string replay_json(const Replay& replay) {
   const RunResult& result = replay.result;

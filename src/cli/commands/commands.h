@@ -72,4 +72,13 @@ struct ShrinkArguments {
 };
 int shrink(const ShrinkArguments& arguments);
 
+struct RunArguments {
+  std::optional<std::string> capacity;
+  std::vector<std::string> faults;
+  int devices = 1;
+  bool json = false;
+  std::vector<std::string> command;
+};
+int run_on_stand_ins(const RunArguments& arguments);
+
 }  // namespace vmmref::cli

@@ -172,7 +172,12 @@ std::optional<Located> AddressSpace::locate(Address address) const {
   if (next == mappings_.begin()) return std::nullopt;
   const auto& [base, mapped] = *std::prev(next);
   if (address - base >= mapped.bytes) return std::nullopt;
-  return Located{{base, mapped.bytes, mapped.memory}, mapped.device};
+  Located found{{base, mapped.bytes, mapped.memory}, mapped.device, {base, base + mapped.bytes}};
+  if (mapped.memory != Memory::none && !is_unreserved(base, 1)) {
+    const auto& [begin, reservation] = *std::prev(reservations_.upper_bound(base));
+    found.range = {begin, begin + reservation.bytes};
+  }
+  return found;
 }
 
 std::optional<int> AddressSpace::device_of(Memory memory) const {

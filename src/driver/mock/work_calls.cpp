@@ -116,6 +116,11 @@ void MockDriver::wait_for_stream(int device, Stream stream) {
   if (auto* lane = timeline.find(device, stream)) timeline.wait_for(timeline.tail(*lane));
 }
 
+void MockDriver::wait_for_device(int device) {
+  const std::lock_guard lock(state_->mutex);
+  state_->timeline.wait_for(state_->timeline.all_work(device));
+}
+
 Result MockDriver::query_stream(int device, Stream stream) {
   return state_->call("cuStreamQuery", {Call::query_event, device}, [&] {
     Timeline::Lane* lane = state_->timeline.find(device, stream);

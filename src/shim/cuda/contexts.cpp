@@ -25,7 +25,7 @@ void destroy_context(World& world, Context context) {
     });
   };
   mock.pause_faults(true);
-  static_cast<void>(mock.synchronize_device(state.device));
+  mock.wait_for_device(state.device);
   drop_all(world.blocks, &MockDriver::free);
   drop_all(world.events, &MockDriver::destroy_event);
   drop_all(world.streams, &MockDriver::destroy_stream);
@@ -47,7 +47,7 @@ Context or_current(Context context) {
 Result set_peer_access(Context peer, bool enable) {
   return entry([&](World& world) {
     const int device = world.device_of(peer);
-    require(device != world.current_device(), Result::invalid_device);
+    require(device != world.current_device(), kPeerUnsupported);
     std::uint64_t& peers = world.state_of(World::current_context()).peers;
     const std::uint64_t bit = std::uint64_t{1} << device;
     require(((peers & bit) == 0) == enable, enable ? kPeerAlreadyEnabled : kPeerNotEnabled);

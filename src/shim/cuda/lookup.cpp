@@ -41,6 +41,8 @@ void* own_symbol(const std::string& name) {
 void* find_entry_point(const std::string& name, int version, bool per_thread) {
   // dlsym would also search the libraries that this one needs.
   if (name.size() < 3 || !name.starts_with("cu") || name[2] < 'A' || name[2] > 'Z') return nullptr;
+  // The caller names a function, never one of its variants.
+  if (name.find('_') != std::string::npos) return nullptr;
   for (const char* variant : {"_v4", "_v3", "_v2", ""}) {
     const std::string symbol = name + variant;
     void* const plain = version < first_version_of(symbol) ? nullptr : own_symbol(symbol);

@@ -14,8 +14,7 @@ constexpr Bytes kPitchAlignment = 512;
 struct PointerFacts {
   int type = 0;
   int device = -2;
-  Address base = 0;
-  Bytes bytes = 0;
+  AddressRange range{};
   Context context = Context::none;
   Pool pool = Pool::none;
 };
@@ -23,12 +22,15 @@ struct PointerFacts {
 PointerFacts facts_about(const World& world, Address address) {
   if (const auto* host = world.host_block_at(address)) {
     const int device = host->second.device;
-    return {kMemoryHost, device, host->first, host->second.bytes, World::primary(device)};
+    return {kMemoryHost,
+            device,
+            {host->first, host->first + host->second.bytes},
+            World::primary(device)};
   }
   const std::optional<Located> found = world.mock.locate(address);
   if (!found) return {};
-  PointerFacts facts{kMemoryDevice, found->device, found->mapping.address, found->mapping.bytes};
-  if (const auto block = world.blocks.find(facts.base); block != world.blocks.end()) {
+  PointerFacts facts{kMemoryDevice, found->device, found->range};
+  if (const auto block = world.blocks.find(facts.range.begin); block != world.blocks.end()) {
     facts.context = block->second.context;
     facts.pool = block->second.pool;
   }
@@ -57,9 +59,9 @@ void get_pointer_attribute(const World& world, void* data, PointerAttribute attr
     case PointerAttribute::device:
       return give(facts.device);
     case PointerAttribute::range_start:
-      return give(facts.base);
+      return give(facts.range.begin);
     case PointerAttribute::range_size:
-      return give(facts.bytes);
+      return give(facts.range.end - facts.range.begin);
     case PointerAttribute::mapped:
       return give(facts.type != 0);
     case PointerAttribute::pool:
@@ -117,8 +119,11 @@ Result cuMemGetAddressRange_v2(Address* base, Bytes* bytes, Address address) {
   return entry([&](World& world) {
     const PointerFacts facts = facts_about(world, address);
     require(facts.type != 0, kNotFound);
-    if (base != nullptr) *base = facts.base;
-    if (bytes != nullptr) *bytes = facts.bytes;
+    // Unlike the pointer's attributes, this gives the mapping and not its reservation.
+    const std::optional<Located> found = world.mock.locate(address);
+    if (base != nullptr) *base = found ? found->mapping.address : facts.range.begin;
+    if (bytes != nullptr)
+      *bytes = found ? found->mapping.bytes : facts.range.end - facts.range.begin;
   });
 }
 
@@ -158,6 +163,7 @@ Result cuMemFreeHost(void* pointer) {
     const auto block = world.host_blocks.find(reinterpret_cast<Address>(pointer));
     world.expect(block != world.host_blocks.end() && block->second.allocated,
                  "cuMemFreeHost: the address did not come from cuMemHostAlloc");
+    world.mock.wait_for_device(block->second.device);
     world.host_blocks.erase(block);
     std::free(pointer);
   });

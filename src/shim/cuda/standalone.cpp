@@ -1,5 +1,6 @@
 #include "shim/cuda/standalone.h"
 
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -35,9 +36,12 @@ RunRecord* create_record() {
   std::string path = std::string(folder) + "/XXXXXX";
   const int file = mkstemp(path.data());
   if (file < 0 || ftruncate(file, sizeof(RunRecord)) != 0) reject_setting(kRecordsVariable);
+  // The mapping keeps the lock, which so tells `run` whether this process is still there.
+  flock(file, LOCK_EX);
   void* memory = mmap(nullptr, sizeof(RunRecord), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   close(file);
   if (memory == MAP_FAILED) reject_setting(kRecordsVariable);
+  madvise(memory, sizeof(RunRecord), MADV_DONTFORK);
   auto* record = static_cast<RunRecord*>(memory);
   record->process = getpid();
   return record;

@@ -1,0 +1,47 @@
+// What `vmmref run` prints.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "vmmref/mock_driver.h"
+
+namespace vmmref {
+
+/// Messages in the order in which they first came, each with how often it did.
+using Tally = std::vector<std::pair<std::string, std::uint64_t>>;
+
+/// What a process still held on a device when it was gone.
+struct Leak {
+  std::int64_t process = 0;
+  int device = 0;
+  Ledger ledger;
+};
+
+struct RunReport {
+  int exit_status = 0;
+  /// The signal that ended the command, or 0.
+  int signal = 0;
+  /// Those that called the stand-ins. One that outlives the command has no leaks yet.
+  int processes = 0;
+  int processes_still_running = 0;
+  std::uint64_t driver_calls = 0;
+  std::uint64_t kernels = 0;
+  Tally misuse;
+  Tally races;
+  Tally unmodelled;
+  std::vector<Leak> leaks;
+  /// As the user wrote them.
+  std::vector<std::string> faults_not_fired;
+
+  bool passed() const {
+    return exit_status == 0 && signal == 0 && misuse.empty() && races.empty() && leaks.empty();
+  }
+};
+
+std::string run_text(const RunReport& report);
+std::string run_json(const RunReport& report);
+
+}  // namespace vmmref

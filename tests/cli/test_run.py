@@ -1,0 +1,130 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from command import ROOT, CommandTest
+
+BUILD = Path(os.environ["VMMREF"]).resolve().parent
+SCENARIOS = BUILD / "tests" / "shim" / "shim_scenarios"
+ANSWERS = BUILD / "tests" / "shim" / "shim_answers"
+MIB = 1 << 20
+
+
+class Run(CommandTest):
+    def steps(self, steps, *flags, status=0):
+        """What the steps printed, and the report as text."""
+        out, err = self.vmmref("run", *flags, "--", SCENARIOS, *steps.split(), status=status)
+        return [int(line) for line in out.split()], err
+
+    def report(self, steps, *flags, status=0):
+        arguments = ["run", "--json", *flags, "--", SCENARIOS, *steps.split()]
+        return json.loads(self.vmmref(*arguments, status=status)[0])
+
+    def test_a_clean_program_passes_and_is_told_that_kernels_do_not_run(self):
+        results, text = self.steps("alloc launch launch free threads")
+        self.assertEqual(results, [0, 0, 0, 0])
+        self.assertIn("No misuse, race or leak.", text)
+        self.assertIn("2 launches did not run", text)
+
+    def test_a_leak_names_its_size_and_device(self):
+        report = self.report("second-device alloc", "--devices", 2, status=1)
+        leaks = [(leak["device"], leak["memory_bytes"]) for leak in report["leaks"]]
+        self.assertEqual(leaks, [(1, 3 * MIB)])
+        self.assertIn("leak: 3.00 MiB of memory on device 0", self.steps("alloc", status=1)[1])
+
+    def test_what_a_static_destructor_or_a_reset_frees_is_no_leak(self):
+        self.assertEqual(self.steps("alloc free-at-exit")[0], [0, 0])
+        self.assertEqual(self.steps("alloc reset alloc free")[0], [0, 0, 0, 0])
+
+    def test_misuse_is_counted_and_outlives_a_killed_process(self):
+        report = self.report("alloc free free free kill", status=1)
+        self.assertEqual(report["signal"], signal.SIGKILL)
+        self.assertEqual([entry["count"] for entry in report["misuse"]], [2])
+        self.assertIn("misuse: cuMemFree", self.steps("alloc free free", status=1)[1])
+
+    def test_a_race_fails_the_run(self):
+        self.assertEqual(len(self.report("alloc race free", status=1)["races"]), 1)
+
+    def test_capacity_and_devices_reach_the_program(self):
+        flags = ["--capacity", "6MiB", "--devices", 3]
+        results, _ = self.steps("describe alloc free-at-exit alloc", *flags)
+        self.assertEqual(results, [0, 0, 3, 6 * MIB, 0, 2, 0])
+
+    def test_faults_fire_once_or_from_then_on(self):
+        steps = "alloc free " * 3
+        self.assertEqual(self.steps(steps, "--fail", "cudaMalloc:2")[0][::2], [0, 2, 0])
+        results, text = self.steps(steps, "--fail", "cuMemAlloc_v2:2+", "--fail", "cuMemMap:1")
+        self.assertEqual(results[::2], [0, 2, 2])
+        self.assertIn("never fired: --fail cuMemMap:1\n", text)
+        self.assertEqual(text.count("never fired"), 1)
+
+    def test_what_is_not_modelled_is_our_limit_and_no_finding(self):
+        results, text = self.steps("graph export-table")
+        self.assertEqual(results, [801, 801])
+        self.assertIn("not modelled (our limit): cudaGraphLaunch", text)
+        self.assertIn("-cudart shared", text)
+
+    def test_each_process_has_its_own_device_and_cuda_does_not_survive_a_fork(self):
+        report = self.report("fork alloc", status=1)
+        self.assertEqual((report["processes"], len(report["leaks"])), (2, 2))
+        self.assertEqual(self.steps("alloc fork free")[0], [0, 3, 0])
+
+    def test_words_reach_the_command_as_they_are(self):
+        words = ["[a,b]", "", "$(touch x)", "--", "--json", "*"]
+        out, err = self.vmmref("run", "--", "printf", "%s\\n", *words)
+        self.assertEqual(out.splitlines(), words)
+        self.assertIn("Nothing was checked", err)
+        self.assertIn("-cudart shared", err)
+
+    def test_a_failing_command_fails_the_run(self):
+        self.assertIn("exited with status 1", self.vmmref("run", "--", "false", status=1)[1])
+
+    def test_a_terminated_run_ends_its_command_and_still_reports(self):
+        script = "kill -TERM $PPID; exec sleep 60"
+        _, err = self.vmmref("run", "--", "sh", "-c", script, status=1)
+        self.assertIn("killed by signal 15", err)
+
+    def test_bad_usage_names_its_cause(self):
+        for arguments, cause in [
+            ([], "after --"),
+            (["true"], "after --"),
+            (["--", "./missing"], "No such file"),
+            (["--fail", "cudaMalloc", "--", "true"], "CALL:K"),
+            (["--fail", "cudaMalloc:0", "--", "true"], "counted from 1"),
+            (["--fail", "cuMemCraete:1", "--", "true"], "cuMemCreate"),
+            (["--capacity", "much", "--", "true"], "not a size"),
+            (["--devices", "0", "--", "true"], "--devices"),
+        ]:
+            self.assertIn(cause, self.refused("run", *arguments))
+
+
+class StandIns(CommandTest):
+    def test_they_answer_as_nvidias_libraries_did(self):
+        if not ANSWERS.exists():
+            self.skipTest("needs the headers of CUDA 12.5 or later")
+        # Some of the questions are misuse.
+        out, err = self.vmmref("run", "--", ANSWERS, status=1)
+        expected = (ROOT / "tests" / "shim" / "answers.txt").read_text()
+        self.assertEqual(out.splitlines(), expected.splitlines())
+        self.assertIn("exited with status 0", err)
+        self.assertNotIn("not modelled", err)
+
+    def test_they_export_nvidias_names_and_versions_and_nothing_else(self):
+        if not shutil.which("nm"):
+            self.skipTest("needs nm")
+        for name, library, version in [
+            ("cuda", "libcuda.so.1", ""),
+            ("cudart12", "libcudart.so.12", "@@libcudart.so.12"),
+            ("cudart13", "libcudart.so.13", "@@libcudart.so.13"),
+        ]:
+            path = BUILD / "lib" / "vmmref" / library
+            lines = subprocess.check_output(["nm", "-D", "--defined-only", path], text=True)
+            exported = {line.split()[-1] for line in lines.splitlines() if " A " not in line}
+            names = (ROOT / "src" / "shim" / "names" / f"{name}.txt").read_text().split()
+            self.assertEqual(
+                {symbol for symbol in exported if not symbol.startswith("vmmref_shim_")},
+                {symbol + version for symbol in names},
+            )
