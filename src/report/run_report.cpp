@@ -62,6 +62,8 @@ std::string run_text(const RunReport& report) {
         "Nothing was checked: the command never called the stand-ins. If it links the CUDA "
         "runtime\n"
         "statically, as nvcc does by default, link it with -cudart shared.\n";
+  } else if (report.driver_calls == 0 && report.misuse.empty()) {
+    text += "Nothing was checked: the command made no call on memory, streams or events.\n";
   } else if (report.misuse.empty() && report.races.empty() && report.leaks.empty()) {
     text += report.unmodelled.empty() ? "No misuse, race or leak.\n"
                                       : "No misuse, race or leak in what is modelled.\n";

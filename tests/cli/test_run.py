@@ -66,6 +66,7 @@ class Run(CommandTest):
         self.assertEqual(results, [801, 801])
         self.assertIn("not modelled (our limit): cudaGraphLaunch", text)
         self.assertIn("-cudart shared", text)
+        self.assertIn("Nothing was checked", self.steps("export-table")[1])
 
     def test_each_process_has_its_own_device_and_cuda_does_not_survive_a_fork(self):
         report = self.report("fork alloc", status=1)

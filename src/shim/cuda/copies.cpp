@@ -1,7 +1,8 @@
 // Copies and memsets.
-#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstring>
 #include <span>
 
@@ -18,12 +19,20 @@ std::byte* host_pointer(Address address) {
   return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// Asks the kernel, which reads the signal mask before it refuses the invalid operation. Being
+/// mapped is not enough: AddressSanitizer covers the mock's addresses with inaccessible pages.
+bool is_readable(Address address) {
+  constexpr Bytes kMaskBytes = 8;
+  const Address word = address / kMaskBytes * kMaskBytes;
+  return word != 0 && syscall(SYS_rt_sigprocmask, -1, word, nullptr, kMaskBytes) != 0 &&
+         errno != EFAULT;
+}
+
 bool is_on_host(const World& world, Address address, Side side) {
   if (world.host_block_at(address) != nullptr) return true;
-  if (side == Side::device || address == 0 || world.mock.locate(address)) return false;
+  if (side == Side::device || world.mock.locate(address)) return false;
   // A pointer that is mapped nowhere goes to the mock, which notes it, and is not followed.
-  const auto page_bytes = static_cast<Bytes>(sysconf(_SC_PAGESIZE));
-  return msync(host_pointer(address / page_bytes * page_bytes), 1, MS_ASYNC) == 0;
+  return is_readable(address);
 }
 
 Result copy_to_host(World& world, const Copy& copy, const Queue& queue) {
