@@ -1,0 +1,28 @@
+"""Where the peers are: in the folder that $VMMREF_PEERS names, or else in Python's packages."""
+
+import importlib.util
+import os
+import sys
+import unittest
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "cli"))
+from command import ROOT, TRACES, CommandTest  # noqa: E402
+
+__all__ = ["ROOT", "TRACES", "CommandTest", "SITE", "TORCH", "RMM", "needs_torch", "needs_rmm"]
+
+SITE = os.environ.get("VMMREF_PEERS")
+TORCH = f"torch:{SITE}" if SITE else "torch"
+RMM = f"rmm:{SITE}" if SITE else "rmm"
+
+
+def needs(package, version, library):
+    """The tests pin what one release does. With $VMMREF_PEERS set, nothing is ever skipped."""
+    spec = None if SITE else importlib.util.find_spec(package)
+    folder = Path(spec.origin).parent if spec and spec.origin else None
+    found = folder and (folder / library).exists() and any(folder.parent.glob(version))
+    return unittest.skipUnless(SITE or found, f"needs {version}; ci/peers.sh installs it")
+
+
+needs_torch = needs("torch", "torch-2.11.*", "lib/libc10_cuda.so")
+needs_rmm = needs("librmm", "librmm_cu13-25.10.*", "lib64/librmm.so")

@@ -1,0 +1,157 @@
+"""The real PyTorch 2.11 and RMM 25.10 as subjects."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+
+from peers import RMM, ROOT, TORCH, TRACES, CommandTest, needs_rmm, needs_torch
+
+FINDINGS = ROOT / "findings"
+EXPANDABLE = "expandable_segments:True"
+# torch.cuda.max_memory_reserved() on the H200 that recorded each trace: default, expandable.
+MEASURED = {
+    "gpt2_train": (32000442368, 27132952576),
+    "llama_checkpointed": (22533898240, 20346568704),
+    "llama_decode": (9879683072, 6404702208),
+    "resnet_two_streams": (10588520448, 7627341824),
+}
+
+
+def operations(text):
+    lines = (line.partition("#")[0].split() for line in text.splitlines())
+    others = ("vmmref-program", "capacity", "config", "driver", "limits", "expect")
+    return [line for line in lines if line and line[0] not in others]
+
+
+class PeerTest(CommandTest):
+    subject = None
+
+    def replay(self, body, *options, **more):
+        return self.json("replay", self.program(body), "--subject", self.subject, *options, **more)
+
+    def refusal(self, config):
+        program = self.program("alloc a 1MiB\n")
+        return self.refused("replay", program, "--subject", self.subject, "--config", config)
+
+    def replay_findings(self, folder):
+        for program in (FINDINGS / folder).iterdir():
+            with self.subTest(program.name):
+                report = self.json("replay", program, "--subject", self.subject)
+                self.assertTrue(report["violations"])
+
+    def search(self, config, *wanted):
+        """Stops once each pattern is in a short finding, so a slow machine only takes longer."""
+        out = self.folder / "found"
+        command = [os.environ["VMMREF"], "check", self.subject, "--config", config, "--seed", "1"]
+        command += ["--seconds", "300", "--out", out, "--json"]
+
+        def missing(paths):
+            texts = [text for path in paths if len(operations(text := path.read_text())) <= 10]
+            return [each for each in wanted if not any(re.search(each, text) for text in texts)]
+
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as check:
+            while check.poll() is None and missing(out.glob("*.vmm")):
+                time.sleep(0.2)
+            check.send_signal(signal.SIGINT)
+            report = json.load(check.stdout)
+        programs = [out / finding["program"] for finding in report["findings"]]
+        self.assertEqual(missing(programs), [])
+        for program in programs:
+            self.vmmref("replay", program, "--subject", self.subject, status=1)
+
+
+@needs_torch
+class Torch(PeerTest):
+    subject = TORCH
+
+    def test_replays_reserve_what_the_gpu_did(self):
+        for name, peaks in MEASURED.items():
+            for mode, config, peak in zip(
+                ("native", "expandable"), ("", EXPANDABLE), peaks, strict=True
+            ):
+                with self.subTest(name, mode=mode):
+                    trace = TRACES / f"{name}.{mode}.pickle.gz"
+                    report = self.json("replay", trace, "--subject", TORCH, "--config", config)
+                    self.assertEqual((report["peak_reserved_bytes"], report["ooms"]), (peak, 0))
+
+    def test_the_published_findings_hold(self):
+        self.replay_findings("torch")
+
+    def test_generation_finds_the_failed_set_access_and_a_fault_of_pools(self):
+        set_access = r"(?s)!handles_\.at\(i\).*\nfail cuMemSetAccess"
+        pool_count = r"(?s)(cudaMalloc_count|crashed).*Needs no injected fault.*\nrelease-pool"
+        self.search(EXPANDABLE, set_access, pool_count)
+
+    def test_record_stream_holds_a_block_back(self):
+        body = "alloc a 20MiB\nuse a stream=1\n{}free a\nalloc b 20MiB\n"
+        self.assertEqual(self.replay(body.format(""))["peak_reserved_bytes"], 40 << 20)
+        self.assertEqual(
+            self.replay(body.format("sync stream=1\n"))["peak_reserved_bytes"], 20 << 20
+        )
+
+    def test_a_pool_keeps_its_memory_until_it_is_released(self):
+        self.replay(
+            "alloc a 20MiB pool=1\nfree a\nalloc b 20MiB\nexpect ok reserved=40MiB\n"
+            "free b\ntrim\nexpect ok reserved=20MiB\n"
+            "alloc c 20MiB\nfree c\nrelease-pool 1\nalloc d 20MiB\nexpect ok reserved=20MiB\n"
+        )
+
+    def test_an_oom_is_no_violation_and_keeps_its_message(self):
+        program = self.program("capacity 20MiB\nalloc a 30MiB device=1\nexpect oom\n")
+        out, _ = self.vmmref("replay", program, "--subject", TORCH)
+        self.assertIn("Tried to allocate 30.00 MiB. GPU 1 has a total capacity of 20.00 MiB", out)
+
+    def test_settings_come_from_config_and_not_from_the_environment(self):
+        body = "alloc a 30MiB\n"
+        self.assertEqual(self.replay(body, "--config", EXPANDABLE)["peak_reserved_bytes"], 40 << 20)
+        for name in ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"):
+            for value in (EXPANDABLE, "backend:cudaMallocAsync"):
+                report = self.replay(body, env={name: value})
+                self.assertEqual(report["peak_reserved_bytes"], 30 << 20)
+
+    def test_bad_settings_are_refused(self):
+        self.assertIn("no_such_key", self.refusal("no_such_key:1"))
+        self.assertIn("max_split_size_mb too small", self.refusal("max_split_size_mb:1"))
+        self.assertIn("cudaMallocAsync cannot be checked", self.refusal("backend:cudaMallocAsync"))
+
+
+@needs_rmm
+class Rmm(PeerTest):
+    subject = RMM
+
+    def test_the_published_findings_hold(self):
+        self.replay_findings("rmm")
+
+    def test_generation_finds_the_stale_event(self):
+        self.search("resource:pool", r"(?s)# ordered:.*Needs no injected fault")
+
+    def test_settings_choose_the_resource_and_its_size(self):
+        body = "capacity 64MiB\nalloc a 2MiB\nfree a\nalloc b 9MiB\n"
+        cases = {
+            "initial_size_mb:16": (16, 0),
+            "resource:pool, initial_size_mb:8, maximum_size_mb:8": (8, 1),
+            "resource:arena": (32, 0),
+            "resource:arena,arena_size_mb:4": (4, 1),
+        }
+        for config, expected in cases.items():
+            report = self.replay(body, "--config", config)
+            self.assertEqual((report["peak_reserved_bytes"] >> 20, report["ooms"]), expected)
+
+    def test_bad_settings_are_refused(self):
+        self.assertIn("pool or arena", self.refusal("resource:heap"))
+        self.assertIn("unknown setting 'size'", self.refusal("size:1"))
+        self.assertIn("whole number", self.refusal("initial_size_mb:1.5"))
+        self.assertIn("for a pool", self.refusal("resource:arena,maximum_size_mb:4"))
+        self.assertIn("exceeds", self.refusal("initial_size_mb:8,maximum_size_mb:4"))
+
+
+class Page(CommandTest):
+    def test_it_lists_exactly_the_saved_programs(self):
+        linked = re.findall(
+            r"\(\.\./findings/(.*?\.vmm)\)", (ROOT / "docs/findings.md").read_text()
+        )
+        saved = [str(path.relative_to(FINDINGS)) for path in FINDINGS.glob("*/*.vmm")]
+        self.assertEqual(sorted(linked), sorted(saved))
