@@ -83,7 +83,7 @@ int vmmref_subject_init(const char* config) {
     briefly([&] {
       configure(config);
       c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
-      const int device_count = c10::cuda::device_count_ensure_non_zero();
+      const c10::DeviceIndex device_count = c10::cuda::device_count_ensure_non_zero();
       caching::init(device_count);
 #if VMMREF_TORCH_VERSION >= 211
       c10::cuda::detail::init_p2p_access_cache(device_count);
