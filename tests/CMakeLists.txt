@@ -15,6 +15,7 @@ vmmref_test(threads vmmref::allocator vmmref::mock)
 vmmref_test(program vmmref::program)
 vmmref_test(oracle vmmref::oracle)
 vmmref_test(trace vmmref::trace)
+vmmref_test(recorder vmmref::recorder vmmref::oracle vmmref::trace)
 vmmref_add_program_tests(programs)
 add_subdirectory(shim)
 

@@ -44,6 +44,31 @@ struct PlannedRequest {
   bool movable = false;
 };
 
+/// A call that has had its effect. What does not concern its kind is zero.
+struct FinishedCall {
+  enum class Kind : std::uint8_t {
+    allocate,
+    out_of_memory,
+    free,
+    pin,
+    unpin,
+    record_stream,
+    retire_stream,
+    trim,
+    compact,
+    reset_peaks,
+    take_snapshot,
+  };
+  Kind kind = Kind::allocate;
+  int device = 0;
+  Stream stream = Stream::legacy;
+  /// Of the block's start.
+  Address address = 0;
+  std::uint64_t handle = 0;
+  /// As requested.
+  Bytes bytes = 0;
+};
+
 struct Callbacks {
   /// Called when a request is about to fail, with no lock held. It may free memory, here or
   /// elsewhere. The request is then tried again, and this is called again only if less is allocated
@@ -52,6 +77,9 @@ struct Callbacks {
   /// Called after each compaction that moved something, before any other thread can use the
   /// device's allocator. It must not throw or call the allocator.
   std::function<void(std::span<const Move>)> on_moves{};
+  /// Called as each call ends, under the same rules as on_moves, so a device's calls come in their
+  /// true order. Not for a wrong argument or a request for 0 bytes. Recorder is built on it.
+  std::function<void(const FinishedCall&)> on_call{};
 };
 
 class DeviceAllocator;

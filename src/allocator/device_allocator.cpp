@@ -87,6 +87,7 @@ Status DeviceAllocator::allocate(const Request& request, bool movable, Allocatio
   context_.stats.requested_bytes.add(request.bytes);
   context_.stats.allocated_bytes.add(placed.block->size);
   allocation = {placed.address, placed.block->handle};
+  tell(Did::allocate, request.stream, allocation, request.bytes);
   return {};
 }
 
@@ -109,6 +110,7 @@ Status DeviceAllocator::free(const Allocation& allocation) {
   context_.stats.requested_bytes.current -= placed.block->requested_bytes;
   context_.stats.allocated_bytes.current -= placed.block->size;
   heap_->free(placed);
+  tell(Did::free, Stream::legacy, {address, allocation.handle});
   wake_waiters();
   return {};
 }
@@ -125,17 +127,19 @@ Expected<Address> DeviceAllocator::pin(std::uint64_t handle, int pins) {
     --block.pins;
     wake_waiters();
   }
+  if (pins != 0) tell(pins > 0 ? Did::pin : Did::unpin, Stream::legacy, {entry->second, handle});
   return entry->second;
 }
 
 Status DeviceAllocator::record_stream(Address address, Stream stream) {
   if (Status status = check_stream(stream); !status.ok() || address == 0) return status;
   const Lock lock(mutex_);
-  Block* block = heap_ ? heap_->find(address).block : nullptr;
+  const auto [start, block] = heap_ ? heap_->find(address) : Placed{};
   if (block == nullptr) return invalid("no live block holds " + hex(address));
   std::vector<Stream>& others = block->other_streams;
   if (stream != block->stream && std::find(others.begin(), others.end(), stream) == others.end()) {
     others.push_back(stream);
+    tell(Did::record_stream, stream, {start, block->handle});
   }
   return {};
 }
@@ -167,6 +171,7 @@ void DeviceAllocator::reset_peaks() {
   for (Gauge* gauge : {&stats.requested_bytes, &stats.allocated_bytes, &stats.reserved_bytes}) {
     gauge->peak = gauge->current;
   }
+  tell(Did::reset_peaks);
 }
 
 void DeviceAllocator::describe(Snapshot& snapshot) const {
@@ -185,6 +190,7 @@ void DeviceAllocator::describe(Snapshot& snapshot) const {
 void DeviceAllocator::take_snapshot(Snapshot& snapshot) {
   const Lock lock(mutex_);
   describe(snapshot);
+  tell(Did::take_snapshot);
 }
 
 }  // namespace vmmref

@@ -44,6 +44,7 @@ class DeviceAllocator {
 
  private:
   using Lock = std::unique_lock<std::mutex>;
+  using Did = FinishedCall::Kind;
 
   /// What one climb of the ladder came to.
   struct Attempt {
@@ -62,6 +63,12 @@ class DeviceAllocator {
   void describe(Snapshot& snapshot) const;
   void wake_waiters();
   void publish(const std::vector<Move>& moves);
+  void tell(Did kind, Stream stream = Stream::legacy, Allocation block = {0, 0},
+            Bytes bytes = 0) const {
+    if (callbacks_.on_call) [[unlikely]] {
+      callbacks_.on_call({kind, context_.device, stream, block.address, block.handle, bytes});
+    }
+  }
 
   /// Climbs again after the callback and after each free by another thread, until the deadline.
   Status allocate_slowly(Lock& lock, const Request& request, Placed& placed);

@@ -112,6 +112,7 @@ Status DeviceAllocator::allocate_slowly(Lock& lock, const Request& request, Plac
 
     const OomReport report = make_report(request, attempt, tried);
     if (context_.loss) return failure({});
+    tell(Did::out_of_memory, request.stream, {}, request.bytes);
     const bool addresses = report.cause == OomReport::Cause::address_space;
     return {addresses ? Status::Code::out_of_addresses : Status::Code::out_of_memory,
             to_text(report), report};
@@ -159,6 +160,7 @@ Expected<std::vector<Move>> DeviceAllocator::compact() {
   if (outcome) outcome = heap_->compact(moves);
   (void)heap_->tidy();
   publish(moves);
+  tell(Did::compact);
   if (!outcome && outcome.kind != Outcome::Kind::no_addresses) return failure(outcome);
   return moves;
 }
@@ -169,6 +171,7 @@ Status DeviceAllocator::trim() {
   if (!heap_) return {};
   Outcome outcome = drain(lock, *heap_);
   if (outcome) outcome = heap_->trim();
+  tell(Did::trim);
   wake_waiters();
   return outcome ? Status{} : failure(outcome);
 }
@@ -180,6 +183,7 @@ Status DeviceAllocator::retire_stream(Stream stream) {
   if (!heap_) return {};
   if (const Outcome outcome = wait_for({{stream}}, &lock); !outcome) return failure(outcome);
   heap_->retire(stream);
+  tell(Did::retire_stream, stream);
   // Another thread may have listed the stream just before, and still be waiting for it.
   changed_.wait(lock, [&] { return !awaited_.contains(stream); });
   return {};

@@ -57,6 +57,10 @@ CLI::App* add_replay(CLI::App& app, ReplayArguments& arguments) {
       ->capture_default_str();
   command->add_flag("--thorough", arguments.thorough,
                     "Run the inside checks after every operation, however long the trace");
+  command
+      ->add_option("--export-snapshot", arguments.export_snapshot,
+                   "Save the reference's history and last state for PyTorch's memory viewer")
+      ->type_name("OUT");
   command->add_flag("--json", arguments.json, "Print one JSON object");
   return command->footer(
       "Example: vmmref replay traces/gpt2_train.native.pickle.gz --capacity 24GiB");

@@ -24,6 +24,8 @@ class ReferenceSubject : public Subject {
   std::optional<Stats> stats(int device) override;
   void take_snapshot(Snapshot& snapshot, int device) override;
 
+  const Allocator& allocator() const { return allocator_; }
+
  private:
   Config config_;
   Allocator allocator_;

@@ -35,6 +35,7 @@ struct ReplayArguments {
   std::string driver = "mock";
   bool thorough = false;
   bool json = false;
+  std::optional<std::string> export_snapshot;
 };
 int replay(const ReplayArguments& arguments);
 

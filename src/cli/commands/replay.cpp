@@ -1,7 +1,10 @@
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
+#include "oracle/reference_subject.h"
+#include "oracle/runner.h"
 #include "report/replay_report.h"
 #include "vmmref/cuda_driver.h"
+#include "vmmref/recorder.h"
 
 namespace vmmref::cli {
 namespace {
@@ -16,11 +19,36 @@ void print_usage_log(const Replay& replay, bool json) {
   }
 }
 
+/// Runs the reference, and exports its first run as it stands before the closing checks.
+Executor exporting_to(std::string& pickle) {
+  return [&pickle](const Program& program, const RunOptions& options) {
+    if (!pickle.empty()) return in_process(reference_subject())(program, options);
+    std::optional<Recorder> recorder;
+    const auto factory = [&](Driver& driver, const std::string& config, const Callbacks& own) {
+      recorder.emplace(driver, parse_config(config).value(), SIZE_MAX);
+      return std::make_unique<ReferenceSubject>(recorder->driver(), config,
+                                                recorder->callbacks(own));
+    };
+    Runner runner(program, factory, options);
+    for (std::span<const Op> ops = program.ops; !ops.empty() && runner.step(ops);)
+      ops = ops.subspan(1);
+    pickle =
+        recorder->torch_snapshot(dynamic_cast<ReferenceSubject&>(runner.subject()).allocator());
+    return runner.finish();
+  };
+}
+
 }  // namespace
 
 int replay(const ReplayArguments& arguments) {
   if (arguments.driver == "cuda" && arguments.subject.name != "reference") {
     throw InputError("only the reference runs on --driver cuda; other subjects run on the mock");
+  }
+  if (arguments.export_snapshot && arguments.subject.name != "reference") {
+    throw InputError("--export-snapshot works only for the reference");
+  }
+  if (arguments.export_snapshot == "-") {
+    throw InputError("--export-snapshot needs a file, as the report takes standard output");
   }
   const OpenSubject subject = open_subject(arguments.subject);
   const Loaded input = load_input(arguments.input, subject);
@@ -32,10 +60,13 @@ int replay(const ReplayArguments& arguments) {
     if (progress.is_due())
       progress.show(fmt::format("operation {} of {}", index, input.program.ops.size()));
   };
+  std::string pickle;
+  const Executor execute = arguments.export_snapshot ? exporting_to(pickle) : subject.execute;
   const Replay replay{arguments.input.path, input, arguments.subject.name, arguments.driver,
-                      run_program(input.program, subject.execute, options)};
+                      run_program(input.program, execute, options)};
   progress.clear();
   require_modelled(replay.result);
+  if (arguments.export_snapshot) write_file(*arguments.export_snapshot, pickle);
   fmt::print("{}", arguments.json ? replay_json(replay) : replay_text(replay));
   if (subject.is_reference) print_usage_log(replay, arguments.json);
   return replay.result.passed() ? kDone : kFailed;
