@@ -28,14 +28,8 @@ struct Shape {
   bool open = false;
 };
 
-void check_depth(std::size_t depth) {
-  if (depth <= kMaxDocumentDepth) return;
-  throw InputError(
-      fmt::format("the data is nested more than {} levels deep, the limit", kMaxDocumentDepth));
-}
-
 void add_child(Shape& parent, Shape child, std::uint64_t max_values) {
-  check_depth(child.depth + 1U);
+  check_document_depth(child.depth + 1U);
   parent.depth = std::max(parent.depth, child.depth + 1);
   parent.values += child.values;
   if (parent.values <= max_values) return;
@@ -44,6 +38,12 @@ void add_child(Shape& parent, Shape child, std::uint64_t max_values) {
 }
 
 }  // namespace
+
+void check_document_depth(std::size_t depth) {
+  if (depth <= kMaxDocumentDepth) return;
+  throw InputError(
+      fmt::format("the data is nested more than {} levels deep, the limit", kMaxDocumentDepth));
+}
 
 Document::Value Document::root() const { return {this, root_}; }
 
@@ -65,7 +65,7 @@ void Document::check_shape() const {
   const auto enter = [&](Id id) {
     shapes[id] = {.values = 1, .depth = 1, .open = true};
     path.push_back({id, 0});
-    check_depth(path.size());
+    check_document_depth(path.size());
   };
 
   if (nodes_[root_].is_container()) enter(root_);
@@ -105,6 +105,8 @@ std::optional<std::uint64_t> Document::Value::bits() const {
 }
 
 std::optional<double> Document::Value::real() const {
+  if (kind() == Kind::natural) return static_cast<double>(node().payload);
+  if (kind() == Kind::negative) return static_cast<double>(static_cast<std::int64_t>(node().payload));
   if (kind() != Kind::real) return std::nullopt;
   return std::bit_cast<double>(node().payload);
 }

@@ -16,6 +16,9 @@ inline constexpr std::size_t kMaxDocumentDepth = 100;
 /// stores. A snapshot in which every event shares one stack of 1,000 frames has about 500.
 inline constexpr std::uint64_t kMaxDocumentExpansion = 4096;
 
+/// Throws InputError above kMaxDocumentDepth.
+void check_document_depth(std::size_t depth);
+
 /// Immutable, acyclic and within the limits above. A value may be shared by several containers.
 /// The storage is three flat arrays, so nothing recurses over it.
 class Document {
@@ -79,6 +82,7 @@ class Document::Value {
   std::optional<std::uint64_t> natural() const;
   /// A natural or a negative integer, modulo 2^64.
   std::optional<std::uint64_t> bits() const;
+  /// Also for an integer, since JSON does not tell 1.0 from 1.
   std::optional<double> real() const;
   /// Not necessarily UTF-8.
   std::string_view text() const { return document_->text_of(id_); }

@@ -47,6 +47,13 @@ constexpr Id kNoValue = std::numeric_limits<Id>::max();
 
 bool is_zip(std::string_view bytes) { return bytes.starts_with("PK\x03\x04"); }
 
+/// By the names in a zip archive's directory, which is at its end.
+bool is_workbook(std::string_view zip) {
+  const std::string_view end = zip.substr(zip.size() - std::min<std::size_t>(zip.size(), 64 * KiB));
+  return end.find("xl/workbook.") != std::string_view::npos ||
+         end.find("META-INF/manifest.xml") != std::string_view::npos;
+}
+
 /// Before torch.save wrote zip archives, it began with a pickle of this magic number.
 bool is_legacy_torch_save(std::string_view bytes) {
   return bytes.substr(0, 32).find("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.") !=
@@ -70,9 +77,11 @@ class Machine {
  public:
   explicit Machine(std::string_view bytes) : rest_(bytes), total_bytes_(bytes.size()) {}
 
-  Document run() && {
+  Document run(const ReadProgress& progress) && {
+    ProgressTicker ticker(progress, total_bytes_);
     for (Code code = next_code(); code != Code::stop; code = next_code()) {
       if (!run_control(code) && !run_scalar(code) && !run_container(code)) refuse(code);
+      ticker.tick(code_offset_);
     }
     if (stack_.size() != 1 || !marks_.empty()) corrupt("it does not end with exactly one value");
     // PyTorch's viewer pads pickles with zeros, and a shell may add a newline.
@@ -340,7 +349,10 @@ bool looks_like_pickle(std::string_view bytes) {
   return starts_with_global(bytes) || is_zip(bytes);
 }
 
-Document read_pickle(std::string_view bytes) {
+Document read_pickle(std::string_view bytes, const ReadProgress& progress) {
+  if (is_zip(bytes) && is_workbook(bytes)) {
+    throw InputError("this is a spreadsheet's workbook; save the table as CSV");
+  }
   if (is_zip(bytes) || is_legacy_torch_save(bytes)) {
     throw InputError(fmt::format(
         "this is {}, not a memory snapshot; write one with "
@@ -348,7 +360,7 @@ Document read_pickle(std::string_view bytes) {
         is_zip(bytes) ? "a zip archive, such as torch.save writes" : "a file from torch.save"));
   }
   try {
-    return Machine(bytes).run();
+    return Machine(bytes).run(progress);
   } catch (const std::bad_alloc&) {
     throw InputError("the pickle's data does not fit in this machine's memory");
   }

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "trace/document.h"
+#include "trace/progress.h"
 
 namespace vmmref {
 
@@ -14,6 +15,6 @@ bool looks_like_pickle(std::string_view bytes);
 /// Reads protocols 0 to 5. Tuples and sets become lists, and bytes become strings. Throws
 /// InputError for a pickle that is broken, that holds more than plain data, or that passes
 /// Document's limits. The document does not refer to `bytes`.
-Document read_pickle(std::string_view bytes);
+Document read_pickle(std::string_view bytes, const ReadProgress& progress = {});
 
 }  // namespace vmmref

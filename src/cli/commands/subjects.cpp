@@ -100,8 +100,15 @@ void apply_overrides(const InputArguments& arguments, const OpenSubject& subject
 }
 
 Loaded load_input(const InputArguments& arguments, const OpenSubject& subject) {
+  ProgressLine progress;
+  const auto show = [&](Bytes done_bytes, Bytes total_bytes) {
+    if (!progress.is_due()) return;
+    progress.show(fmt::format("reading: {} of {}", rounded_size_text(done_bytes),
+                              rounded_size_text(total_bytes)));
+  };
   Loaded loaded = load_file(arguments.path, arguments.device,
-                            subject.is_reference ? SettingsOf::reference : SettingsOf::any_subject);
+                            subject.is_reference ? SettingsOf::reference : SettingsOf::any_subject, show);
+  progress.clear();
   apply_overrides(arguments, subject, loaded.program);
   if (loaded.trace) {
     for (const std::string& warning : loaded.trace->warnings)
