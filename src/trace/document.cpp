@@ -106,7 +106,8 @@ std::optional<std::uint64_t> Document::Value::bits() const {
 
 std::optional<double> Document::Value::real() const {
   if (kind() == Kind::natural) return static_cast<double>(node().payload);
-  if (kind() == Kind::negative) return static_cast<double>(static_cast<std::int64_t>(node().payload));
+  if (kind() == Kind::negative)
+    return static_cast<double>(static_cast<std::int64_t>(node().payload));
   if (kind() != Kind::real) return std::nullopt;
   return std::bit_cast<double>(node().payload);
 }

@@ -60,19 +60,21 @@ std::string_view other_format(std::string_view bytes) {
   if (bytes.starts_with("\x1f\x8b")) return "gzipped twice; decompress it first";
   if (bytes.starts_with("\xd0\xcf\x11\xe0")) return "an Office document; save the table as CSV";
   if (bytes.starts_with("version https://git-lfs")) return "a Git LFS pointer; run git lfs pull";
-  if (bytes.size() > 262 && bytes.substr(257, 5) == "ustar") return "a tar archive; unpack it first";
+  if (bytes.size() > 262 && bytes.substr(257, 5) == "ustar")
+    return "a tar archive; unpack it first";
   return {};
 }
 
 [[noreturn]] void refuse_format(std::string_view bytes, const FirstStatement& first) {
   const std::string_view other = other_format(bytes);
   throw InputError(fmt::format(
-      "{}. vmmref reads, gzipped or not: a program, which starts with 'vmmref-program 1'; a PyTorch "
+      "{}. vmmref reads, gzipped or not: a program, which starts with 'vmmref-program 1'; a "
+      "PyTorch "
       "memory snapshot, as a pickle or JSON; RMM's log, with the columns Action, Pointer and Size; "
       "and Paddle's allocation table, with the columns Is_Allocate, Seq_ID and Req_Size",
-      other.empty() ? fmt::format("line {}: no known format starts with {}", first.line,
-                                  quote(first.text))
-                    : fmt::format("it is {}", other)));
+      other.empty()
+          ? fmt::format("line {}: no known format starts with {}", first.line, quote(first.text))
+          : fmt::format("it is {}", other)));
 }
 
 Loaded load_any(std::string bytes, std::optional<int> device, SettingsOf settings,

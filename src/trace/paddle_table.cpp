@@ -31,6 +31,10 @@ class PaddleTable {
           "the peak holds only if that is the order in time",
           instances_.size()));
     }
+    if (small_frees_ != 0) {
+      warnings.push_back(fmt::format(
+          "frees smaller than their allocation, whose size is the one used: {}", small_frees_));
+    }
     return std::move(builder_).finish(table_.row_count(), std::move(warnings));
   }
 
@@ -48,20 +52,20 @@ class PaddleTable {
     const LogBuilder::Call call{.key = {instance(), table_.number(kId)},
                                 .bytes = table_.bytes(kSize)};
     const std::optional<Bytes> live_bytes = builder_.live_bytes(call.key);
-    if (allocates) {
-      if (live_bytes && table::has_lost_digits(table_.text(kInstance))) {
-        table_.refuse(kInstance, "has lost digits, so two instances cannot be told apart");
-      }
-      builder_.allocate(call);
-    } else if (live_bytes && call.bytes >= *live_bytes) {
-      builder_.free(call);
-    } else if (live_bytes && table_.may_be_cut(kSize)) {
-      table_.refuse(kSize, "is cut short: the file is truncated");
-    } else {
-      // A free gives the block's size, which is never less than the request. Blocks from a time
-      // when recording was off have no id of their own, so theirs may repeat or be another's.
-      builder_.free_older(call);
+    // A free gives the block's size, which is never less than the request.
+    const bool is_another_block = live_bytes && (allocates || call.bytes < *live_bytes);
+    if (is_another_block && table::has_lost_digits(table_.text(kInstance))) {
+      table_.refuse(kInstance, "has lost digits, so two instances cannot be told apart");
     }
+    if (allocates) return builder_.allocate(call);
+    if (is_another_block && table_.may_be_cut(kSize)) {
+      table_.refuse(kSize, "is cut short: the file is truncated");
+    }
+    // A block from a time when recording was off was never given an id, so its free may carry one
+    // that repeats, or that is the first recorded block's.
+    if (!live_bytes || (is_another_block && call.key.second == 0)) return builder_.free_older(call);
+    if (is_another_block) ++small_frees_;
+    builder_.free(call);
   }
 
   bool is_allocation() const {
@@ -98,6 +102,7 @@ class PaddleTable {
   LogBuilder builder_;
   std::map<std::string_view, std::uint64_t> instances_;
   std::string_view previous_reserved_;
+  std::size_t small_frees_ = 0;
 };
 
 }  // namespace

@@ -80,7 +80,8 @@ std::optional<Header> find_header(std::string_view text, std::span<const Column>
       best.names = names;
     }
     if (best.names >= kFewestNames) return best;
-    if (const auto declared = declared_delimiter(line)) delimiters = *declared + std::string(",;\t| ");
+    if (const auto declared = declared_delimiter(line))
+      delimiters = *declared + std::string(",;\t| ");
   }
   return std::nullopt;
 }

@@ -14,7 +14,7 @@ using Kind = Document::Kind;
 std::string show(Document::Value value) {
   if (const auto natural = value.natural()) return std::to_string(*natural);
   if (const auto bits = value.bits()) return std::to_string(static_cast<std::int64_t>(*bits));
-  if (const auto real = value.real()) return std::to_string(*real);
+  if (value.kind() == Document::Kind::real) return std::to_string(value.real().value_or(0));
   if (const auto boolean = value.boolean()) return *boolean ? "True" : "False";
   if (const auto entry = value.find("k")) return "{k:" + show(*entry) + "}";
   if (value.kind() == Kind::string) return "'"s.append(value.text()) + "'";

@@ -106,8 +106,9 @@ Loaded load_input(const InputArguments& arguments, const OpenSubject& subject) {
     progress.show(fmt::format("reading: {} of {}", rounded_size_text(done_bytes),
                               rounded_size_text(total_bytes)));
   };
-  Loaded loaded = load_file(arguments.path, arguments.device,
-                            subject.is_reference ? SettingsOf::reference : SettingsOf::any_subject, show);
+  Loaded loaded =
+      load_file(arguments.path, arguments.device,
+                subject.is_reference ? SettingsOf::reference : SettingsOf::any_subject, show);
   progress.clear();
   apply_overrides(arguments, subject, loaded.program);
   if (loaded.trace) {

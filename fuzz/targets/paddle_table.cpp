@@ -1,0 +1,15 @@
+// The input is Paddle's allocation table.
+#include "trace/paddle_table.h"
+
+#include "harness.h"
+#include "program/text_file.h"
+
+namespace vmmref::fuzz {
+
+void test_one(std::string_view input) {
+  const Trace trace = import_paddle_table(normalize_text(input));
+  for (const std::string& warning : trace.warnings) require_printable(warning);
+  require_round_trip(to_program(trace));
+}
+
+}  // namespace vmmref::fuzz
