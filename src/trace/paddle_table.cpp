@@ -75,14 +75,22 @@ class PaddleTable {
     table_.refuse(kIsAllocate, "is neither 'Allocate' nor 'Free'");
   }
 
-  /// Only a name. A spreadsheet always rounds it, being so long, and that does no harm until two
-  /// instances with one name use the same id.
+  /// An address, but it serves only as a name. A spreadsheet always rounds it, being so long, and
+  /// that does no harm until two instances with one name use the same id.
   std::uint64_t instance() {
     if (!table_.has(kInstance)) return 0;
-    const std::string_view name = table_.text(kInstance);
+    std::string name = lower_case(table_.text(kInstance));
     if (name.empty()) table_.refuse(kInstance, "is empty");
-    return instances_.try_emplace(name, instances_.size()).first->second;
+    if (!instances_.empty() && is_numeral(name) != is_numeral(instances_.begin()->first)) {
+      table_.refuse(kInstance, "is unlike the earlier " + quote(instances_.begin()->first));
+    }
+    if (is_numeral(name) && !name.starts_with("0x") && !table::has_lost_digits(name)) {
+      name = std::to_string(table_.number(kInstance));
+    }
+    return instances_.try_emplace(std::move(name), instances_.size()).first->second;
   }
+
+  static bool is_numeral(std::string_view name) { return name[0] >= '0' && name[0] <= '9'; }
 
   /// Paddle writes no line end after the last row. But its last cell is the peak of reserved
   /// memory, which a cut leaves as the start of the row before's, or else too small to be true.
@@ -100,7 +108,7 @@ class PaddleTable {
 
   table::Table table_;
   LogBuilder builder_;
-  std::map<std::string_view, std::uint64_t> instances_;
+  std::map<std::string, std::uint64_t> instances_;
   std::string_view previous_reserved_;
   std::size_t small_frees_ = 0;
 };

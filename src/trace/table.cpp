@@ -37,6 +37,17 @@ std::size_t count_numbers(const Cells& cells) {
   }));
 }
 
+/// A row that starts with a spreadsheet's "#N/A", "#REF!" or "####" is still data.
+bool is_comment(const Cells& cells) {
+  const std::string_view first = cells[0];
+  if (!first.starts_with('#')) return false;
+  const bool is_error =
+      first.size() > 1 &&
+      first.find_first_not_of("#ABCDEFGHIJKLMNOPQRSTUVWXYZ/0!?_") == std::string_view::npos &&
+      first[1] != '0';
+  return !is_error || count_numbers(cells) == 0;
+}
+
 /// Of a line that may be anything: none if its quotes make no sense.
 Cells cells_of(std::string_view line, char delimiter) {
   Rows rows(line, delimiter);
@@ -91,17 +102,17 @@ void check_titles(std::string_view titles, const Header& header) {
   for (std::size_t number = 1; !titles.empty(); ++number) {
     const Cells cells = cells_of(take_line(titles), header.delimiter);
     if (cells.size() < header.names || 2 * count_numbers(cells) <= header.names) continue;
-    if (cells[0].starts_with('#')) continue;
+    if (is_comment(cells)) continue;
     throw InputError(fmt::format("line {}: a row of data comes before the header in line {}",
                                  number, header.line));
   }
 }
 
-/// A blank row, a comment, a ruled line, or "sep=;" where two files were joined.
+/// A blank row, a comment, a ruled line, a code fence, or "sep=;" where two files were joined.
 bool is_filler(const Cells& cells) {
-  if (cells[0].starts_with('#') || (cells.size() <= 2 && cells[0].starts_with("sep="))) return true;
+  if (is_comment(cells) || (cells.size() <= 2 && cells[0].starts_with("sep="))) return true;
   return std::all_of(cells.begin(), cells.end(), [](std::string_view cell) {
-    return cell.find_first_not_of("-=+: \x1a") == std::string_view::npos;
+    return cell.find_first_not_of("-=+:` \x1a") == std::string_view::npos;
   });
 }
 

@@ -143,6 +143,16 @@ TEST(PaddleTable, TakesARoundedInstanceUntilItMatters) {
                              "line 3: Allocator_Instance '9.4E+13' has lost digits"));
 }
 
+TEST(PaddleTable, MakesNoNewInstanceOfASpoiledCell) {
+  EXPECT_EQ(log_story(paddle({"9 Allocate 1 10", "9.0 Free 1 256"})), "+10 -10");
+  EXPECT_TRUE(log_is_refused(paddle({"9 Allocate 1 10", "#N/A Free 1 256"}),
+                             "line 3: Allocator_Instance '#N/A' is unlike the earlier '9'"));
+}
+
+TEST(Table, TellsASpreadsheetsErrorFromAComment) {
+  EXPECT_EQ(log_story(rmm({}) + "#REF!,9,allocate,0x10,8,0\n#7,9,free,0x10,8,0\n####\n"), "+8");
+}
+
 TEST(PaddleTable, RefusesEveryCutInTheLastRow) {
   const std::string text = paddle({"9 Allocate 0 1000"}) + "\n9\tAllocate\t1\t8\t9000000\t12582912";
   for (std::size_t size = text.rfind('\n') + 2; size < text.size(); ++size) {
