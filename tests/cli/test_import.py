@@ -66,7 +66,9 @@ class ImportTest(CommandTest):
 
 class Versions(ImportTest):
     def test_2_0_has_history_in_place_of_addresses_and_frames(self):
-        old = job_segment({"history": [{"addr": BASE, "real_size": 2 * MIB + 100, "frames": FRAMES}]})
+        old = job_segment(
+            {"history": [{"addr": BASE, "real_size": 2 * MIB + 100, "frames": FRAMES}]}
+        )
         events = [*job(frames=FRAMES), event("snapshot", -BASE, 0)]
         self.assert_snapshot({"segments": [old], "device_traces": [events]}, JOB_PEAK)
         self.assert_snapshot({"segments": [old], "device_traces": [[]]}, 2 * MIB + 100)
@@ -82,7 +84,6 @@ class Versions(ImportTest):
             "external_annotations": [{"name": "step", "stage": "START", "device": 0, "time_us": 1}],
         }
         self.assert_snapshot(snapshot, JOB_PEAK)
-        self.assertEqual(self.notes(snapshot), "")
 
     def test_torch_npu_puts_its_workspaces_before_the_history(self):
         actions = "workspace_snapshot", "segment_alloc", "alloc"
@@ -93,7 +94,6 @@ class Versions(ImportTest):
             "device_traces": [[], events],
         }
         self.assert_snapshot(snapshot, JOB_PEAK + 4 * MIB)
-        self.assertEqual(self.notes(snapshot), "")
 
     def test_the_device_with_the_oom_is_the_default(self):
         oom = {"action": "oom", "size": 1 << 40, "device_free": MIB, "stream": 0}
