@@ -13,8 +13,6 @@
 namespace vmmref {
 namespace {
 
-bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
-
 class Inflater {
  public:
   Inflater() {
@@ -80,7 +78,10 @@ Bytes claimed_bytes(std::string_view gzip) {
 
 }  // namespace
 
-std::string gunzip_if_needed(std::string bytes, const InputLimits& limits) {
+bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
+
+std::string gunzip_if_needed(std::string bytes, const InputLimits& limits,
+                             const HeadCheck& check_head) {
   if (!is_gzip(bytes)) return bytes;
   constexpr Bytes kPlausibleRatio = 32;
   std::string output;
@@ -89,7 +90,9 @@ std::string gunzip_if_needed(std::string bytes, const InputLimits& limits) {
   Inflater inflater;
   std::string_view rest = bytes;
   for (bool more = true; more;) {
+    const bool had_head = output.size() >= MiB;
     more = !inflater.step(rest, output) || is_gzip(rest);
+    if (check_head && !had_head && output.size() >= MiB) check_head(output);
     check_growth(bytes.size() - rest.size(), output.size(), limits);
   }
   // gzip itself accepts padding with zeros.

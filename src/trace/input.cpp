@@ -24,7 +24,7 @@ void check_size(Bytes bytes, const InputLimits& limits) {
   throw InputError("it is larger than the limit of " + size_text(limits.max_bytes));
 }
 
-std::string read_all(std::FILE* file, const InputLimits& limits) {
+std::string read_all(std::FILE* file, const InputLimits& limits, const HeadCheck& check_head) {
   struct stat status {};
   if (fstat(fileno(file), &status) != 0) throw InputError(std::strerror(errno));
   if (S_ISDIR(status.st_mode)) throw InputError("it is a folder, not a file");
@@ -37,17 +37,20 @@ std::string read_all(std::FILE* file, const InputLimits& limits) {
   std::string chunk(64 * KiB, '\0');
   while (const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file)) {
     check_size(bytes.size() + count, limits);
+    const bool had_head = bytes.size() >= MiB;
     bytes.append(chunk, 0, count);
+    if (check_head && !had_head && bytes.size() >= MiB && !is_gzip(bytes)) check_head(bytes);
   }
   if (std::ferror(file) != 0) throw InputError(std::strerror(errno));
   return bytes;
 }
 
-std::string read_path(const std::string& path, const InputLimits& limits) {
-  if (path == "-") return read_all(stdin, limits);
+std::string read_path(const std::string& path, const InputLimits& limits,
+                      const HeadCheck& check_head) {
+  if (path == "-") return read_all(stdin, limits, check_head);
   const std::unique_ptr<std::FILE, CloseFile> file(std::fopen(path.c_str(), "rb"));
   if (!file) throw InputError(std::strerror(errno));
-  return read_all(file.get(), limits);
+  return read_all(file.get(), limits, check_head);
 }
 
 [[noreturn]] void refuse(const std::string& path, std::string_view cause) {
@@ -60,15 +63,16 @@ std::string read_path(const std::string& path, const InputLimits& limits) {
 
 std::string read_raw_input(const std::string& path) {
   try {
-    return read_path(path, {});
+    return read_path(path, {}, {});
   } catch (const InputError& error) {
     refuse(path, error.what());
   }
 }
 
-std::string read_input(const std::string& path, const InputLimits& limits) {
+std::string read_input(const std::string& path, const InputLimits& limits,
+                       const HeadCheck& check_head) {
   try {
-    std::string bytes = gunzip_if_needed(read_path(path, limits), limits);
+    std::string bytes = gunzip_if_needed(read_path(path, limits, check_head), limits, check_head);
     if (bytes.empty()) throw InputError("it is empty");
     return bytes;
   } catch (const InputError& error) {

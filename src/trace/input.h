@@ -1,7 +1,9 @@
 // Gets the bytes of an input file, whatever its format.
 #pragma once
 
+#include <functional>
 #include <string>
+#include <string_view>
 
 #include "vmmref/driver.h"
 
@@ -16,14 +18,22 @@ struct InputLimits {
   Bytes max_ratio = 256;
 };
 
+/// Sees the start of the contents once a MiB of them is there. By throwing an InputError, it
+/// refuses a wrong file before the rest is read. May be empty.
+using HeadCheck = std::function<void(std::string_view head)>;
+
 /// Reads a file, or standard input for "-", and decompresses it if it is gzip. Never empty.
 /// Throws InputError, which names the file.
-std::string read_input(const std::string& path, const InputLimits& limits = {});
+std::string read_input(const std::string& path, const InputLimits& limits = {},
+                       const HeadCheck& check_head = {});
 
 /// The bytes as they are, even none.
 std::string read_raw_input(const std::string& path);
 
+bool is_gzip(std::string_view bytes);
+
 /// Decompresses all members of a gzip file, and returns anything else as it is. Throws InputError.
-std::string gunzip_if_needed(std::string bytes, const InputLimits& limits = {});
+std::string gunzip_if_needed(std::string bytes, const InputLimits& limits = {},
+                             const HeadCheck& check_head = {});
 
 }  // namespace vmmref

@@ -57,7 +57,7 @@ std::string_view other_format(std::string_view bytes) {
   if (bytes.starts_with("BZh")) return "compressed with bzip2; decompress it first";
   if (bytes.starts_with("\xfd\x37zXZ")) return "compressed with xz; decompress it first";
   if (bytes.starts_with("\x28\xb5\x2f\xfd")) return "compressed with zstd; decompress it first";
-  if (bytes.starts_with("\x1f\x8b")) return "gzipped twice; decompress it first";
+  if (is_gzip(bytes)) return "gzipped twice; decompress it first";
   if (bytes.starts_with("\xd0\xcf\x11\xe0")) return "an Office document; save the table as CSV";
   if (bytes.starts_with("version https://git-lfs")) return "a Git LFS pointer; run git lfs pull";
   if (bytes.size() > 262 && bytes.substr(257, 5) == "ustar")
@@ -66,7 +66,10 @@ std::string_view other_format(std::string_view bytes) {
 }
 
 [[noreturn]] void refuse_format(std::string_view bytes, const FirstStatement& first) {
-  const std::string_view other = other_format(bytes);
+  std::string_view other = other_format(bytes);
+  if (other.empty() && first.text.find('\0') != std::string_view::npos) {
+    other = "binary data in no known format";
+  }
   throw InputError(fmt::format(
       "{}. vmmref reads, gzipped or not: a program, which starts with 'vmmref-program 1'; a "
       "PyTorch "
@@ -77,40 +80,42 @@ std::string_view other_format(std::string_view bytes) {
           : fmt::format("it is {}", other)));
 }
 
+enum class FileFormat : std::uint8_t { program, pickle, json, rmm_log, paddle_table };
+
+/// Looks only at the start.
+FileFormat format_of(std::string_view bytes) {
+  if (looks_like_pickle(bytes)) return FileFormat::pickle;
+  std::string head(bytes.substr(0, table::kHeadBytes));
+  mark_utf16(head);
+  head = normalize_text(head);
+  if (looks_like_json(head)) return FileFormat::json;
+  const FirstStatement first = first_statement(head);
+  if (lower_case(first.text).starts_with("vmmref-program")) return FileFormat::program;
+  if (looks_like_rmm_log(head)) return FileFormat::rmm_log;
+  if (looks_like_paddle_table(head)) return FileFormat::paddle_table;
+  if (first.text.empty()) return FileFormat::program;
+  refuse_format(bytes, first);
+}
+
 Loaded load_any(std::string bytes, std::optional<int> device, SettingsOf settings,
                 const ReadProgress& progress) {
-  const auto from_snapshot = [&](const Document& document) {
+  const FileFormat format = format_of(bytes);
+  if (format != FileFormat::pickle) mark_utf16(bytes);
+  if (format == FileFormat::pickle || format == FileFormat::json) {
+    const Document document = format == FileFormat::pickle
+                                  ? read_pickle(std::exchange(bytes, {}), progress)
+                                  : read_json(json_text(std::exchange(bytes, {})), progress);
     return from_trace("PyTorch snapshot", import_torch_snapshot(document, device));
-  };
-  const auto from_table = [&](std::string format, auto import) {
-    if (device.value_or(0) != 0) {
-      throw InputError("--device picks one of a snapshot's devices, and this table has only one");
-    }
-    bytes = normalize_text(bytes);
-    return from_trace(std::move(format), import(bytes, progress));
-  };
-
-  if (looks_like_pickle(bytes)) {
-    const Document document = read_pickle(std::exchange(bytes, {}), progress);
-    return from_snapshot(document);
   }
-  mark_utf16(bytes);
-  const std::string head = normalize_text(std::string_view(bytes).substr(0, table::kHeadBytes));
-  if (looks_like_json(head)) {
-    const Document document = read_json(json_text(std::move(bytes)), progress);
-    return from_snapshot(document);
-  }
-  const FirstStatement first = first_statement(head);
-  if (!lower_case(first.text).starts_with("vmmref-program")) {
-    if (looks_like_rmm_log(head)) return from_table("RMM log", import_rmm_log);
-    if (looks_like_paddle_table(head)) return from_table("Paddle table", import_paddle_table);
-    if (!first.text.empty()) refuse_format(bytes, first);
-  }
-  Program program = parse_program(bytes, settings);
   if (device.value_or(0) != 0) {
-    throw InputError("--device picks one of a trace's devices, and a program names its own");
+    throw InputError(fmt::format(
+        "--device picks one of a trace's devices, and {}",
+        format == FileFormat::program ? "a program names its own" : "this table has only one"));
   }
-  return {"program", std::move(program)};
+  if (format == FileFormat::program) return {"program", parse_program(bytes, settings)};
+  bytes = normalize_text(bytes);
+  if (format == FileFormat::rmm_log) return from_trace("RMM log", import_rmm_log(bytes, progress));
+  return from_trace("Paddle table", import_paddle_table(bytes, progress));
 }
 
 }  // namespace
@@ -126,7 +131,7 @@ Loaded load_bytes(std::string bytes, std::optional<int> device, SettingsOf setti
 
 Loaded load_file(const std::string& path, std::optional<int> device, SettingsOf settings,
                  const ReadProgress& progress) {
-  std::string bytes = read_input(path);
+  std::string bytes = read_input(path, {}, format_of);
   try {
     return load_bytes(std::move(bytes), device, settings, progress);
   } catch (const InputError& error) {

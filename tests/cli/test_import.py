@@ -138,6 +138,11 @@ class Formats(ImportTest):
         self.assertIn("as CSV", self.refused("replay", "-", stdin=b"PK\3\4 xl/workbook.xml"))
         self.assertIn("'segments'", self.refused("replay", "-", stdin=b'{"traceEvents": []}'))
 
+    def test_a_wrong_file_is_refused_by_its_start(self):
+        self.assertIn("no known format", self.refused("replay", "/dev/zero"))
+        unfinished = gzip.compress(bytes(4 * MIB), 1)[:-100]
+        self.assertIn("no known format", self.refused("replay", "-", stdin=unfinished))
+
     def test_a_truncated_file_is_refused_with_its_line(self):
         for name, line in ("rmm_log/plain", 8), ("paddle_table/plain", 7), ("json/snapshot", 6):
             message = self.refused("replay", "-", stdin=(CORPUS / name).read_bytes()[:-3])
