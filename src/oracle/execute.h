@@ -10,6 +10,9 @@
 
 namespace vmmref {
 
+/// What follows an OOM of somebody else's allocator. Judging it takes further requests and a trim.
+enum class OnOom { judge, go_on, stop };
+
 struct RunOptions {
   /// Run the inside checks after every step, whatever they cost.
   bool thorough = true;
@@ -19,7 +22,8 @@ struct RunOptions {
   Testbed* gpu = nullptr;
   /// Whether to free everything at the end, and make the checks that need that.
   bool close = true;
-  /// A request to make then, as if a fault had spoiled it.
+  OnOom on_oom = OnOom::judge;
+  /// A request to make at the end, as if a fault had spoiled it.
   std::optional<op::Probe> last_request{};
   /// For a child process: how long one call to the subject may sleep. It may compute half as long.
   std::chrono::milliseconds patience = std::chrono::seconds(20);

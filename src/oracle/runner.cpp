@@ -116,7 +116,7 @@ bool Runner::step(std::span<const Op> ops) {
   guarded([&] { std::visit([this](const auto& op) { run(op); }, ops.front()); });
   if (checker_.must_stop()) return false;
   ++op_index_;
-  return true;
+  return options_.on_oom != OnOom::stop || result_.ooms == 0;
 }
 
 const Owned* Runner::block(BlockId id) const {

@@ -105,7 +105,7 @@ class Runner {
   /// `honest-oom`.
   void check_no_cure(const Request& request, int pool);
   /// `oom-report`.
-  void check_free_space(const Request& request, int pool, bool moved);
+  void check_free_space(const Request& request, int pool, bool moved, bool faulted);
   void queue(Result launched);
   std::optional<std::uint64_t> figure(op::Expect::Figure figure);
 

@@ -1,6 +1,7 @@
 // What follows a request that has failed: the count, and the checks from outside. These make calls
 // of their own, since a subject's cache can be seen only by asking for it.
 #include <algorithm>
+#include <tuple>
 
 #include "oracle/runner.h"
 
@@ -33,11 +34,11 @@ void Runner::note_request(const op::Probe& asked, int pool, const Status& status
   if (suspect && may_fit && faulted_requests_.size() < kMostFaultedRequests) {
     faulted_requests_.push_back(asked);
   }
-  if (traits_.config || mock_.is_lost(asked.device)) return;
+  if (traits_.config || mock_.is_lost(asked.device) || options_.on_oom != OnOom::judge) return;
 
   const Request request{asked.bytes, stream(asked.device, asked.stream), asked.device};
   const bool moved = checker_.shadow().moves != before.moves;
-  judge([&] { check_free_space(request, pool, moved); });
+  judge([&] { check_free_space(request, pool, moved, faulted); });
   if (faulted) return;
   judge([&] { check_no_cure(request, pool); });
   refused_ = request;
@@ -53,7 +54,7 @@ void Runner::check_no_cure(const Request& request, int pool) {
           "a request for {} bytes failed, and succeeded after a trim", request.bytes);
 }
 
-void Runner::check_free_space(const Request& request, int pool, bool moved) {
+void Runner::check_free_space(const Request& request, int pool, bool moved, bool faulted) {
   const std::optional<FreeSpace> claimed = subject_->free_space(request.device);
   if (!claimed || checker_.shadow().books_excused) return;
   last_.free_space = claimed;
@@ -75,9 +76,16 @@ void Runner::check_free_space(const Request& request, int pool, bool moved) {
   if (!moved && largest < MockDriver::kGranularityBytes) return;
   Owned block{.name = "probe", .request = request, .grant = {}, .pool = pool};
   block.request.bytes = largest + 1;
+  const auto aid = [&] {
+    return std::tuple(checker_.shadow().moves, mock_.calls(Call::map), mock_.calls(Call::free),
+                      mock_.ledger(request.device).held_bytes);
+  };
+  const auto aid_before = aid();
   const std::uint64_t calls = calls_that_free_space(mock_.call_counts());
   if (!allocate(block, false).ok()) return;
-  const bool was_free = calls_that_free_space(mock_.call_counts()) == calls;
+  // A request that has compacted has waited for everything, so only new memory or a move can help.
+  const bool was_free = (moved && !faulted && aid() == aid_before) ||
+                        calls_that_free_space(mock_.call_counts()) == calls;
   free(block);
   require(!was_free, {Invariant::oom_report, "understated"},
           "after a request failed, the largest free block is given as {} bytes, but a larger one "

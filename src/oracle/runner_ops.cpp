@@ -142,6 +142,8 @@ void Runner::maintain(op::Maintain::Action action, int device, std::optional<int
 
 void Runner::run(const op::Maintain& op) {
   last_ = {{}, op.device.value_or(last_.device), 0, last_.address};
+  if (op.action == op::Maintain::Action::reset_peaks && !op.device)
+    requested_.peak = requested_.current;
   for (int device = 0; device < config_.devices; ++device) {
     if (op.device.value_or(device) == device) maintain(op.action, device, op.current);
   }

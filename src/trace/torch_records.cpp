@@ -6,6 +6,8 @@
 #include <limits>
 #include <utility>
 
+#include "trace/torch_settings.h"
+#include "trace/torch_sites.h"
 #include "vmmref/program.h"
 #include "vmmref/text.h"
 
@@ -91,35 +93,36 @@ Entry read_entry(Value record, Action action) {
   return entry;
 }
 
-void read_event(Value record, Device& device) {
+void read_event(Value record, Device& device, Sites& sites) {
   ++device.event_count;
   const std::string_view name = field(record, "action", Kind::string).text();
   if (const auto action = action_named(name)) {
-    device.history.push_back(read_entry(record, *action));
+    Entry& entry = device.history.emplace_back(read_entry(record, *action));
+    if (*action == Action::alloc) entry.site = sites.number(record);
+    entry.is_expandable = name.ends_with("map");
     device.has_oom |= *action == Action::oom;
   } else if (name != "snapshot" && device.unknown_count++ == 0) {
     device.first_unknown_action = name.substr(0, KiB);
   }
 }
 
-bool collects_garbage(Value root) {
-  const auto settings = root.find("allocator_settings");
-  const auto threshold = settings ? settings->find("garbage_collection_threshold") : std::nullopt;
-  return threshold && threshold->real().value_or(0) > 0;
-}
-
 class Reader {
  public:
   // Without sharing, reading takes less than one step for each reference. Document's own limit is
-  // far looser, because it must allow for shared stack frames, which are not read here.
+  // far looser, because it must allow for shared stack frames, which are read only once.
   explicit Reader(const Document& document)
       : root_(document.root()), steps_left_(100'000 + 16 * document.reference_count()) {}
 
   Snapshot run() && {
-    if (root_.kind() == Kind::list) {
-      read_segments(root_);
-      return std::move(snapshot_);
-    }
+    root_.kind() == Kind::list ? read_segments(root_) : read_parts();
+    snapshot_.collects_garbage = collects_garbage(root_);
+    snapshot_.settings = read_settings(root_, snapshot_);
+    snapshot_.sites = std::move(sites_).take();
+    return std::move(snapshot_);
+  }
+
+ private:
+  void read_parts() {
     if (root_.kind() != Kind::dict)
       throw InputError(fmt::format("it is {}", describe(root_.kind())));
     const auto segments = optional_field(root_, "segments", Kind::list);
@@ -127,11 +130,8 @@ class Reader {
     if (!segments && !histories) throw InputError("it has neither 'segments' nor 'device_traces'");
     if (segments) read_segments(*segments);
     if (histories) read_histories(*histories);
-    snapshot_.collects_garbage = collects_garbage(root_);
-    return std::move(snapshot_);
   }
 
- private:
   /// Pays for looking keys up in a record.
   Value open(Value record) {
     expect(record, Kind::dict, "it");
@@ -161,7 +161,8 @@ class Reader {
       if (histories[i].size() == 0) continue;
       Device& device = snapshot_.devices[static_cast<int>(i)];
       device.history.reserve(histories[i].size());
-      for_each_record(histories[i], name, [&](Value record) { read_event(record, device); });
+      for_each_record(histories[i], name,
+                      [&](Value record) { read_event(record, device, sites_); });
     }
   }
 
@@ -176,16 +177,39 @@ class Reader {
     const std::uint64_t stream = stream_of(segment);
     // Old versions give a block no address, but blocks tile their segment in order.
     Address next = number(segment, "address", kMaxAddress);
+    const Address start = next;
     for_each_record(blocks, "blocks", [&](Value block) {
       const Address address = optional_number(block, "address", kMaxAddress).value_or(next);
       if (address > kMaxAddress) throw InputError("it lies beyond the last address");
       const Bytes bytes = number(block, "size", kMaxCapacityBytes);
       next = address + bytes;
       if (field(block, "state", Kind::string).text() == "inactive") return;
-      if (!live.try_emplace(address, LiveBlock{requested_bytes(block, bytes), stream}).second) {
+      if (!live.try_emplace(address,
+                            LiveBlock{requested_bytes(block, bytes), stream, site_of(block)})
+               .second) {
         throw InputError(fmt::format("another live block has its address, {:#x}", address));
       }
     });
+    const auto expandable = segment.find("is_expandable");
+    const Bytes bytes = optional_number(segment, "total_size", kMaxCapacityBytes)
+                            .value_or(std::min(next - std::min(next, start), kMaxCapacityBytes));
+    snapshot_.devices[index].segments.push_back(
+        {start, bytes, stream, pool_of(segment),
+         expandable && expandable->boolean().value_or(false)});
+  }
+
+  std::uint32_t pool_of(Value segment) {
+    const auto id = segment.find("segment_pool_id");
+    if (!id || id->kind() != Kind::list || id->size() != 2) return 0;
+    const std::pair key((*id)[0].bits().value_or(0), (*id)[1].bits().value_or(0));
+    if (key.first == 0 && key.second == 0) return 0;
+    return pools_.try_emplace(key, 1 + pools_.size() % kMaxPools).first->second;
+  }
+
+  /// Old versions keep a block's frames under `history`.
+  std::uint32_t site_of(Value block) {
+    const auto history = optional_field(block, "history", Kind::list);
+    return sites_.number(history && history->size() != 0 ? open((*history)[0]) : block);
   }
 
   Bytes requested_bytes(Value block, Bytes rounded_bytes) {
@@ -200,6 +224,8 @@ class Reader {
   Value root_;
   std::uint64_t steps_left_;
   Snapshot snapshot_;
+  Sites sites_;
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint32_t> pools_;
 };
 
 }  // namespace

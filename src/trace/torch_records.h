@@ -32,12 +32,26 @@ struct Entry {
   std::uint64_t stream = 0;
   /// Only for an OOM.
   std::optional<Bytes> device_free_bytes{};
+  /// Into Snapshot::sites.
+  std::uint32_t site = 0;
+  /// For segment_map and segment_unmap.
+  bool is_expandable = false;
+};
+
+struct Segment {
+  Address address = 0;
+  Bytes bytes = 0;
+  std::uint64_t stream = 0;
+  /// Private pools are numbered from 1 as they appear.
+  std::uint32_t pool = 0;
+  bool is_expandable = false;
 };
 
 struct LiveBlock {
   /// As requested if the snapshot says, else as rounded.
   Bytes bytes = 0;
   std::uint64_t stream = 0;
+  std::uint32_t site = 0;
 };
 using LiveBlocks = std::map<Address, LiveBlock>;
 
@@ -51,6 +65,7 @@ struct Device {
   bool has_oom = false;
   /// When the snapshot was taken.
   LiveBlocks live{};
+  std::vector<Segment> segments{};
 };
 
 struct Snapshot {
@@ -58,6 +73,9 @@ struct Snapshot {
   std::map<int, Device> devices{};
   /// garbage_collection_threshold was set: the allocator released segments of its own accord.
   bool collects_garbage = false;
+  /// As Trace::torch_settings.
+  std::string settings{};
+  std::vector<std::string> sites{};
 };
 
 /// Throws InputError, which names the record at fault. No address plus its size overflows.

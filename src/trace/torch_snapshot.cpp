@@ -51,7 +51,7 @@ class Importer {
       : device_(device), start_(torch_records::rewind(device)), trace_(trace) {}
 
   void run(bool collects_garbage) {
-    for (const auto& [address, block] : start_.live) add_block(address, block.bytes, block.stream);
+    for (const auto& [address, block] : start_.live) add_block(address, block);
     trace_.initial_blocks = trace_.blocks.size();
     trace_.initial_bytes = live_bytes_;
     trace_.source_events = device_.event_count;
@@ -61,6 +61,7 @@ class Importer {
       if (trims[i]) trace_.events.push_back({.kind = EventKind::trim});
       follow(device_.history[i]);
     }
+    finish_segments();
     warn_about_extent();
     warn_about_repairs();
   }
@@ -71,7 +72,7 @@ class Importer {
     if (entry.action == Action::alloc) {
       if (free_block(entry.address)) ++missing_frees_;
       trace_.events.push_back(
-          {EventKind::alloc, add_block(entry.address, entry.bytes, entry.stream)});
+          {EventKind::alloc, add_block(entry.address, {entry.bytes, entry.stream, entry.site})});
     } else if (entry.action == frees) {
       if (!free_block(entry.address)) ++stray_frees_;
     } else if (entry.action == Action::oom) {
@@ -79,17 +80,45 @@ class Importer {
           {EventKind::failure, static_cast<std::uint32_t>(trace_.failures.size())});
       trace_.failures.push_back(
           {entry.bytes, streams_.number(entry.stream), entry.device_free_bytes});
+    } else if (entry.action == Action::grow || entry.action == Action::release) {
+      trace_.segment_changes.push_back(
+          {trace_.events.size(),
+           entry.action == Action::grow,
+           {entry.address, entry.bytes, streams_.number(entry.stream), 0, entry.is_expandable}});
+      if (entry.action == Action::release) last_release_[entry.address] = trace_.blocks.size();
     }
   }
 
-  BlockId add_block(Address address, Bytes bytes, std::uint64_t stream) {
-    live_bytes_ += bytes;
+  /// Only the final segments say which pool they are in. A block is in that pool too, unless its
+  /// memory was given back after it.
+  void finish_segments() {
+    std::map<Address, std::pair<Trace::Segment, std::size_t>> pooled;
+    for (const torch_records::Segment& each : device_.segments) {
+      const Trace::Segment segment{each.address, each.bytes, streams_.number(each.stream),
+                                   each.pool, each.is_expandable};
+      trace_.final_segments.push_back(segment);
+      if (each.pool == 0) continue;
+      const auto release = last_release_.find(each.address);
+      pooled[each.address + each.bytes] = {segment,
+                                           release == last_release_.end() ? 0 : release->second};
+    }
+    for (std::size_t id = 0; id < trace_.blocks.size() && !pooled.empty(); ++id) {
+      Trace::Block& block = trace_.blocks[id];
+      const auto found = pooled.upper_bound(block.address);
+      if (found == pooled.end()) continue;
+      const auto& [segment, first_block] = found->second;
+      if (segment.address <= block.address && id >= first_block) block.pool = segment.pool;
+    }
+  }
+
+  BlockId add_block(Address address, const torch_records::LiveBlock& block) {
+    live_bytes_ += block.bytes;
     if (live_bytes_ > kMaxTraceLiveBytes) {
       throw InputError(fmt::format("the snapshot has more than {} live at once, the limit",
                                    size_text(kMaxTraceLiveBytes)));
     }
     const auto id = static_cast<BlockId>(trace_.blocks.size());
-    trace_.blocks.push_back({address, bytes, streams_.number(stream)});
+    trace_.blocks.push_back({address, block.bytes, streams_.number(block.stream), block.site});
     live_.emplace(address, id);
     return id;
   }
@@ -142,6 +171,8 @@ class Importer {
   Trace& trace_;
   StreamNumbers streams_;
   std::map<Address, BlockId> live_;
+  /// By a segment's address, how many blocks there had been when it was last given back.
+  std::map<Address, std::size_t> last_release_;
   Bytes live_bytes_ = 0;
   std::size_t missing_frees_ = 0;
   std::size_t stray_frees_ = 0;
@@ -163,6 +194,8 @@ Trace import_torch_snapshot(const Document& document, std::optional<int> device)
                                          device_list(snapshot), trace.source_device));
   }
   Importer(snapshot.devices.at(trace.source_device), trace).run(snapshot.collects_garbage);
+  trace.sites = snapshot.sites;
+  trace.torch_settings = snapshot.settings;
   return trace;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "driver/mock/range_map.h"
+
 namespace vmmref {
 namespace {
 
@@ -27,6 +29,28 @@ Op to_op(const Trace& trace, Trace::Event event) {
   return op::Probe{.bytes = failure.bytes, .stream = failure.stream};
 }
 
+/// Undoes the changes that came just before this event, and all later ones.
+std::vector<Trace::Segment> segments_without(const Trace& trace, std::size_t first_event) {
+  // Equal neighbours join, so a segment that must stay apart keeps its address in the value.
+  mock::RangeMap<Trace::Segment> held;
+  const auto add = [&](const Trace::Segment& segment) {
+    Trace::Segment value = segment;
+    if (segment.is_expandable) value.address = value.bytes = 0;
+    held.assign(segment.address, segment.address + segment.bytes, value);
+  };
+  for (const Trace::Segment& segment : trace.final_segments) add(segment);
+  auto change = trace.segment_changes.rbegin();
+  for (; change != trace.segment_changes.rend() && change->event >= first_event; ++change) {
+    const Trace::Segment& segment = change->segment;
+    change->grows ? held.erase(segment.address, segment.address + segment.bytes) : add(segment);
+  }
+  std::vector<Trace::Segment> segments;
+  held.for_each(0, ~Address{0}, [&](Address begin, Address end, const Trace::Segment& value) {
+    segments.push_back({begin, end - begin, value.stream, value.pool, value.is_expandable});
+  });
+  return segments;
+}
+
 }  // namespace
 
 StreamId StreamNumbers::number(std::uint64_t handle) {
@@ -44,6 +68,14 @@ Bytes peak_requested_bytes(const Trace& trace) {
     peak_bytes = std::max(peak_bytes, live_bytes);
   }
   return peak_bytes;
+}
+
+std::vector<Trace::Segment> initial_segments(const Trace& trace) {
+  return segments_without(trace, 0);
+}
+
+std::vector<Trace::Segment> segments_before(const Trace& trace, std::size_t event) {
+  return segments_without(trace, event + 1);
 }
 
 Program to_program(const Trace& trace) {

@@ -18,6 +18,10 @@ struct Trace {
     /// As requested, before any rounding.
     Bytes bytes = 0;
     StreamId stream = 0;
+    /// Into `sites`.
+    std::uint32_t site = 0;
+    /// Its private pool, if that lasted to the end.
+    PoolId pool = 0;
     bool operator==(const Block&) const = default;
   };
 
@@ -37,6 +41,24 @@ struct Trace {
     bool operator==(const Event&) const = default;
   };
 
+  /// Memory that the recorded allocator had from the driver.
+  struct Segment {
+    Address address = 0;
+    Bytes bytes = 0;
+    StreamId stream = 0;
+    PoolId pool = 0;
+    /// A run of mapped pages, which joins its neighbours.
+    bool is_expandable = false;
+    bool operator==(const Segment&) const = default;
+  };
+
+  struct SegmentChange {
+    /// It came just before this one of `events`.
+    std::size_t event = 0;
+    bool grows = false;
+    Segment segment{};
+  };
+
   /// By BlockId: first those live before the first event, in address order, then one for each
   /// alloc. A block is freed at most once, and only while it is live.
   std::vector<Block> blocks{};
@@ -53,6 +75,14 @@ struct Trace {
   std::size_t source_events = 0;
   /// What the user should know about the import. Each is safe to print.
   std::vector<std::string> warnings{};
+
+  /// Lines of the user's source, as the file has them. The first is empty, for a block with none.
+  std::vector<std::string> sites{""};
+  /// Both are empty if the format has no segments.
+  std::vector<Segment> final_segments{};
+  std::vector<SegmentChange> segment_changes{};
+  /// For a PyTorch snapshot: those of its settings that bear on where blocks go.
+  std::optional<std::string> torch_settings{};
 };
 
 /// Importers refuse a trace with more than this live at once, so sums of sizes cannot overflow.
@@ -73,6 +103,10 @@ class StreamNumbers {
 
 /// The most requested bytes live at once. Failed requests do not count.
 Bytes peak_requested_bytes(const Trace& trace);
+
+/// The segments before anything in the trace, or as that event found them. In order of address.
+std::vector<Trace::Segment> initial_segments(const Trace& trace);
+std::vector<Trace::Segment> segments_before(const Trace& trace, std::size_t event);
 
 /// Allocates the initial blocks, then follows the events, all pinned and on device 0. It has a
 /// capacity only if the default is less than twice the trace's peak.

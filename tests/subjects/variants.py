@@ -128,6 +128,22 @@ VARIANTS = [
         "terminates",
         Change(DROP_CACHE, "std::mutex mutex; std::lock_guard a(mutex), b(mutex); trim();"),
     ),
+    # Paddle: the mistake of stale_index.cmake, where a miss in the index calls the driver first.
+    compacting(
+        "stale-index-behind-a-wait",
+        "oom-report",
+        Change(
+            "if (!fits(index_, bytes)) reap();",
+            "if (!fits(index_, bytes)) { cuCtxSynchronize(); reap(); }",
+        ),
+        Change(
+            "compact();\n      index_ = find_gaps();",
+            "compact();"
+            "if (!fits(find_gaps(), bytes) && !grow(bytes)) return nullptr;"
+            "index_ = find_gaps();",
+        ),
+        flags=("--faults", "none"),
+    ),
     # Paddle: no block is free after the compaction, and the OOM is lost.
     compacting(
         "oom-is-lost",
