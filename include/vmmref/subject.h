@@ -31,7 +31,8 @@ const char* vmmref_subject_limits(void);
 void vmmref_subject_trim(int device);
 /// `reserved` is the physical memory held. `allocated` lies between the live bytes and that.
 void vmmref_subject_stats(int device, size_t* allocated, size_t* reserved);
-/// The block is about to be used on this stream as well.
+/// The block is about to be used on this stream as well. With `--faults all`, the pointer may be
+/// some bytes past the one that the allocation returned.
 void vmmref_subject_record_stream(void* pointer, struct CUstream_st* stream);
 /// Where a block is now, if the subject compacts. Here and in every other call, `pointer` is what
 /// the allocation returned, so no two live blocks may have been given the same.

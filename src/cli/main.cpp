@@ -9,19 +9,23 @@
 namespace vmmref::cli {
 namespace {
 
-void add_input(CLI::App& command, InputArguments& input) {
+void add_file(CLI::App& command, InputArguments& input) {
   command
       .add_option("FILE", input.path, "A program or a trace, gzipped or not; - is standard input")
       ->required();
   command.add_option("--capacity", input.capacity, "The device's memory, as bytes or as in 12GiB")
       ->type_name("SIZE");
+  command.add_option("--device", input.device, "Which of a trace's devices to take")
+      ->type_name("N")
+      ->check(CLI::NonNegativeNumber);
+}
+
+void add_input(CLI::App& command, InputArguments& input) {
+  add_file(command, input);
   command
       .add_option("--config", input.config,
                   "Settings, as in segment_size_mb:128,native_compact:True")
       ->type_name("STR");
-  command.add_option("--device", input.device, "Which of a trace's devices to take")
-      ->type_name("N")
-      ->check(CLI::NonNegativeNumber);
 }
 
 void add_library_options(CLI::App& command, SubjectArguments& subject) {
@@ -114,6 +118,22 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
       "Example: vmmref compare job.pickle torch rmm@resource:arena --capacity 24GiB");
 }
 
+CLI::App* add_explain(CLI::App& app, ExplainArguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("explain", "Say whose fault an OOM was, and what would have fitted");
+  add_file(*command, arguments.input);
+  command->add_option("--request", arguments.request, "Judge this request against the final state")
+      ->type_name("SIZE");
+  command->add_option("--html", arguments.html, "Also write a page with charts")->type_name("OUT");
+  CLI::Option* torch =
+      command->add_option("--torch", arguments.torch, "Where PyTorch is, if Python does not know")
+          ->type_name("PREFIX");
+  command->add_flag("--no-torch", arguments.no_torch, "Do not size PyTorch's modes, which is slow")
+      ->excludes(torch);
+  command->add_flag("--json", arguments.json, "Print one JSON object");
+  return command->footer("Example: vmmref explain job.pickle --html job.html");
+}
+
 CLI::App* add_shrink(CLI::App& app, ShrinkArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("shrink", "Reduce a program or a trace while the same thing goes wrong");
@@ -124,7 +144,7 @@ CLI::App* add_shrink(CLI::App& app, ShrinkArguments& arguments) {
       ->required();
   command->add_flag("--fuzz-input", arguments.fuzz_input,
                     "FILE is an input of the allocator's fuzzer");
-  return command->footer("Example: vmmref shrink --fuzz-input crash-1f3a -o small.vmm");
+  return command->footer("Example: vmmref shrink job.pickle --subject torch -o small.vmm");
 }
 
 CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
@@ -170,10 +190,12 @@ int run(int argc, char** argv) {
   ReplayArguments replay_arguments;
   CheckArguments check_arguments;
   CompareArguments compare_arguments;
+  ExplainArguments explain_arguments;
   ShrinkArguments shrink_arguments;
   const CLI::App* replay_command = add_replay(app, replay_arguments);
   const CLI::App* check_command = add_check(app, check_arguments);
   const CLI::App* compare_command = add_compare(app, compare_arguments);
+  const CLI::App* explain_command = add_explain(app, explain_arguments);
   const CLI::App* shrink_command = add_shrink(app, shrink_arguments);
   RunArguments run_arguments;
   run_arguments.command = take_command(argc, argv);
@@ -188,6 +210,7 @@ int run(int argc, char** argv) {
   if (replay_command->parsed()) return replay(replay_arguments);
   if (check_command->parsed()) return check(check_arguments);
   if (compare_command->parsed()) return compare(compare_arguments);
+  if (explain_command->parsed()) return explain(explain_arguments);
   if (shrink_command->parsed()) return shrink(shrink_arguments);
   if (run_command->parsed()) return run_on_stand_ins(run_arguments);
   std::fputs(app.help().c_str(), stderr);

@@ -85,24 +85,12 @@ std::string save(const Finding& finding, const std::filesystem::path& folder) {
   return path;
 }
 
-/// Finds out now, and not after the time has been spent.
-void require_folder(const std::filesystem::path& path, bool may_create) {
-  std::error_code error;
-  std::filesystem::path existing = std::filesystem::absolute(path.empty() ? "." : path, error);
-  while (may_create && !std::filesystem::exists(existing, error) && existing.has_relative_path()) {
-    existing = existing.parent_path();
-  }
-  if (!std::filesystem::is_directory(existing, error)) {
-    throw InputError(printable(existing.string()) + " is not a folder");
-  }
-}
-
 }  // namespace
 
 int check(const CheckArguments& arguments) {
   require_folder(arguments.out, true);
   for (const std::optional<std::string>& file : {arguments.junit, arguments.accepted}) {
-    if (file) require_folder(std::filesystem::path(*file).parent_path(), false);
+    if (file) require_folder_of(*file);
   }
   const OpenSubject subject = open_subject(arguments.subject);
   Accepted accepted = read_accepted(arguments);

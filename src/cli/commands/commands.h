@@ -65,6 +65,17 @@ struct CompareArguments {
 };
 int compare(const CompareArguments& arguments);
 
+struct ExplainArguments {
+  InputArguments input;
+  std::optional<std::string> request;
+  std::optional<std::string> html;
+  /// A prefix to find PyTorch in.
+  std::optional<std::string> torch;
+  bool no_torch = false;
+  bool json = false;
+};
+int explain(const ExplainArguments& arguments);
+
 struct ShrinkArguments {
   InputArguments input;
   SubjectArguments subject;

@@ -24,7 +24,7 @@ void add_contenders(const std::string& word, SubjectArguments library,
   const OpenSubject subject = open_subject(library, Company::shared);
   if (at != std::string::npos) return contenders.push_back({subject, word.substr(at + 1)});
   contenders.push_back({subject, ""});
-  if (name == "torch" || name.starts_with("torch:")) {
+  if (subject.is_torch) {
     contenders.push_back({subject, "expandable_segments:True"});
   }
 }
@@ -35,7 +35,7 @@ int compare(const CompareArguments& arguments) {
   std::vector<Contender> contenders{{open_subject({}), arguments.input.config}};
   for (const std::string& word : arguments.subjects)
     add_contenders(word, arguments.library, contenders);
-  Loaded input = load_file(arguments.input.path, arguments.input.device, SettingsOf::any_subject);
+  Loaded input = read_file(arguments.input, SettingsOf::any_subject);
   // A file's own settings are for one subject, and what it expects is too.
   input.program.config.clear();
   std::erase_if(input.program.ops,

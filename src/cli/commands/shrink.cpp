@@ -1,47 +1,97 @@
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
+#include "explain/explain.h"
+#include "explain/oom_shrinker.h"
+#include "oracle/finding.h"
 #include "program/binary.h"
-#include "report/check_report.h"
 #include "trace/input.h"
 
 namespace vmmref::cli {
 namespace {
 
-Program load_program(const ShrinkArguments& arguments, const OpenSubject& subject) {
-  if (!arguments.fuzz_input) return load_input(arguments.input, subject).program;
-  Program program = from_binary(read_raw_input(arguments.input.path));
-  apply_overrides(arguments.input, subject, program);
-  return program;
+/// It holds sizes and nothing else of its input, so that it can be shared.
+struct Shrunk {
+  std::string what;
+  Program program;
+};
+
+Loaded load_for_shrinking(const ShrinkArguments& arguments, const OpenSubject& subject) {
+  if (arguments.fuzz_input) {
+    Program program = from_binary(read_raw_input(arguments.input.path));
+    apply_overrides(arguments.input, subject, program);
+    return {"fuzz input", program};
+  }
+  Loaded input = load_input(arguments.input, subject);
+  if (input.trace && !arguments.input.capacity) {
+    const std::optional<Bytes> recorded = recorded_capacity(*input.trace);
+    if (recorded && *recorded <= kMaxCapacityBytes) input.program.capacity_bytes = recorded;
+  }
+  return input;
+}
+
+std::optional<Shrunk> shrink_violation(const Program& program, const OpenSubject& subject,
+                                       const std::function<bool()>& keep_going) {
+  // In a child even for the reference, since the input may be one that crashes it.
+  const Executor execute = subject.is_reference ? in_child(subject.execute) : subject.execute;
+  const RunResult result = run_program(program, execute, {.thorough = false});
+  require_modelled(result);
+  if (result.violations.empty()) return std::nullopt;
+  // The one that the program expects; else the one that ended the run; else the first.
+  Violation violation = result.stopped ? result.violations.back() : result.violations.front();
+  for (const Violation& each : result.violations) {
+    const Op expects =
+        op::Expect{op::Expect::Outcome::violation, std::string(name_of(each.invariant))};
+    if (std::find(program.ops.begin(), program.ops.end(), expects) != program.ops.end())
+      violation = each;
+  }
+  auto finding = Reducer(execute, violation, {!subject.is_reference, keep_going}).finding(program);
+  if (!finding) throw InputError("the violation did not happen again when the file was rerun");
+  finding->program.ops.emplace_back(
+      op::Expect{op::Expect::Outcome::violation, std::string(name_of(violation.invariant))});
+  return Shrunk{finding->id, finding->program};
+}
+
+std::optional<Shrunk> shrink_oom(const Program& program, const OpenSubject& subject,
+                                 const std::function<bool()>& keep_going) {
+  if (subject.is_reference) return std::nullopt;
+  std::optional<Program> small = shrink_avoidable_oom(program, subject.execute, keep_going);
+  if (!small) return std::nullopt;
+  small->ops.emplace_back(op::Expect{op::Expect::Outcome::oom});
+  return Shrunk{"An OOM that the reference avoids", *small};
 }
 
 }  // namespace
 
 int shrink(const ShrinkArguments& arguments) {
+  require_folder_of(arguments.out);
   const OpenSubject subject = open_subject(arguments.subject);
-  // In a child even for the reference, since the input may be one that crashes it.
-  const Executor execute = subject.is_reference ? in_child(subject.execute) : subject.execute;
-  const Program program = load_program(arguments, subject);
-  const RunResult result = run_program(program, execute, {.thorough = false});
-  require_modelled(result);
-  if (result.violations.empty())
-    throw InputError("nothing goes wrong in this file, so there is nothing to shrink");
+  const Loaded input = load_for_shrinking(arguments, subject);
+  const Program& program = input.program;
 
   catch_interrupts();
   ProgressLine progress;
-  const Invariant invariant = result.violations[0].invariant;
   const auto keep_going = [&] {
     if (progress.is_due()) progress.show(fmt::format("shrinking: {:.0f} s", progress.seconds()));
     return !interrupted();
   };
-  const std::optional<Finding> found =
-      Reducer(execute, result.violations[0], {!subject.is_reference, keep_going}).finding(program);
+  // Whoever brings a trace, or expects an OOM, is after that.
+  const bool wants_oom =
+      input.trace ||
+      (!program.ops.empty() && program.ops.back() == Op{op::Expect{op::Expect::Outcome::oom}});
+  auto shrunk = (wants_oom ? shrink_oom : shrink_violation)(program, subject, keep_going);
+  if (!shrunk) shrunk = (wants_oom ? shrink_violation : shrink_oom)(program, subject, keep_going);
   progress.clear();
-  if (!found) throw InputError("the violation did not happen again when the file was rerun");
-  const Finding& finding = *found;
-  write_file(arguments.out,
-             finding_file(finding) + fmt::format("expect violation {}\n", name_of(invariant)));
-  fmt::print(stderr, "{}: {} operations shrunk to {}\n", finding.id, program.ops.size(),
-             finding.program.ops.size());
+  if (!shrunk) {
+    throw InputError(
+        std::string(
+            "nothing goes wrong in this file, so there is nothing to shrink: no invariant is "
+            "violated, and no OOM is one that the reference avoids. ") +
+        (subject.is_reference ? "Name the allocator with --subject, as in --subject torch"
+                              : "Is --capacity that of the job?"));
+  }
+  write_file(arguments.out, fmt::format("# {}\n{}", shrunk->what, to_text(shrunk->program)));
+  fmt::print(stderr, "{}: {} operations shrunk to {}\n", shrunk->what, program.ops.size(),
+             shrunk->program.ops.size() - 1);
   return kDone;
 }
 

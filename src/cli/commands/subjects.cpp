@@ -9,6 +9,7 @@
 #include "adapters/library_subject.h"
 #include "adapters/peers.h"
 #include "cli/commands/support.h"
+#include "explain/torch_start.h"
 #include "oracle/reference_subject.h"
 #include "vmmref/text.h"
 
@@ -75,7 +76,8 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
     throw InputError("unknown subject " + quote(name) +
                      "; use reference, torch, torch:PREFIX, rmm, or the path of a shared library");
   }
-  return {title, library_executor(library), false, arguments.limits};
+  return {title, library_executor(library), false, arguments.limits,
+          name == "torch" || name.starts_with("torch:")};
 }
 
 void apply_overrides(const InputArguments& arguments, const OpenSubject& subject,
@@ -99,17 +101,21 @@ void apply_overrides(const InputArguments& arguments, const OpenSubject& subject
   if (!set_up.stopped) program.limits = set_up.limits;
 }
 
-Loaded load_input(const InputArguments& arguments, const OpenSubject& subject) {
+Loaded read_file(const InputArguments& arguments, SettingsOf settings) {
   ProgressLine progress;
   const auto show = [&](Bytes done_bytes, Bytes total_bytes) {
     if (!progress.is_due()) return;
     progress.show(fmt::format("reading: {} of {}", rounded_size_text(done_bytes),
                               rounded_size_text(total_bytes)));
   };
+  return load_file(arguments.path, arguments.device, settings, show);
+}
+
+Loaded load_input(const InputArguments& arguments, const OpenSubject& subject) {
   Loaded loaded =
-      load_file(arguments.path, arguments.device,
-                subject.is_reference ? SettingsOf::reference : SettingsOf::any_subject, show);
-  progress.clear();
+      read_file(arguments, subject.is_reference ? SettingsOf::reference : SettingsOf::any_subject);
+  if (subject.is_torch && loaded.trace)
+    loaded.program = to_torch_program(*loaded.trace, arguments.config);
   apply_overrides(arguments, subject, loaded.program);
   if (loaded.trace) {
     for (const std::string& warning : loaded.trace->warnings)

@@ -15,6 +15,8 @@ struct OpenSubject {
   bool is_reference = false;
   /// From --limits.
   std::string limits{};
+  /// A snapshot's segments and settings mean something to it.
+  bool is_torch = false;
 };
 
 /// Whether other subjects will be opened in this process too, so that this one must stay out of it.
@@ -28,7 +30,10 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company = Co
 /// by key, and those over VMMREF_ALLOC_CONF. Another subject's replace the program's.
 void apply_overrides(const InputArguments& arguments, const OpenSubject& subject, Program& program);
 
-/// Loads the file with its overrides, and tells the user of its warnings.
+Loaded read_file(const InputArguments& arguments, SettingsOf settings);
+
+/// Loads the file with its overrides, and tells the user of its warnings. PyTorch gets a
+/// snapshot's own settings and starting state, as far as --config allows.
 Loaded load_input(const InputArguments& arguments, const OpenSubject& subject);
 
 /// Throws InputError if the run met something that the stand-ins do not model.

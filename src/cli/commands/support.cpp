@@ -35,6 +35,21 @@ Bytes capacity_argument(const std::string& text) {
   throw InputError("--capacity: a device has at most " + size_text(kMaxCapacityBytes));
 }
 
+void require_folder(const std::filesystem::path& path, bool may_create) {
+  std::error_code error;
+  std::filesystem::path existing = std::filesystem::absolute(path.empty() ? "." : path, error);
+  while (may_create && !std::filesystem::exists(existing, error) && existing.has_relative_path()) {
+    existing = existing.parent_path();
+  }
+  if (!std::filesystem::is_directory(existing, error)) {
+    throw InputError(printable(existing.string()) + " is not a folder");
+  }
+}
+
+void require_folder_of(const std::filesystem::path& file) {
+  require_folder(file.parent_path(), false);
+}
+
 void write_file(const std::string& path, std::string_view contents) {
   namespace fs = std::filesystem;
   if (path == "-") return fmt::print("{}", contents);

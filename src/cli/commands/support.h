@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <chrono>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,10 @@ namespace vmmref::cli {
 
 Bytes size_argument(std::string_view flag, const std::string& text);
 Bytes capacity_argument(const std::string& text);
+
+/// These find out now that output cannot be written, and not after the time has been spent.
+void require_folder(const std::filesystem::path& path, bool may_create);
+void require_folder_of(const std::filesystem::path& file);
 
 /// Writes the whole file or leaves it as it was. "-" is standard output.
 void write_file(const std::string& path, std::string_view contents);

@@ -1,0 +1,127 @@
+#include "explain/explain.h"
+
+#include <algorithm>
+
+#include "explain/layout.h"
+#include "explain/placement.h"
+#include "explain/scan.h"
+#include "explain/verdict.h"
+#include "vmmref/text.h"
+
+namespace vmmref {
+namespace {
+
+constexpr std::size_t kMostSamples = 1000;
+
+struct History {
+  std::vector<Explanation::Oom> ooms;
+  std::vector<Explanation::Sample> timeline;
+  Bytes peak_live_bytes = 0;
+  /// The peak is the state just before this event.
+  std::size_t peak_event = 0;
+};
+
+History follow_events(const Trace& trace) {
+  History history{.ooms = {}, .timeline = {}, .peak_live_bytes = trace.initial_bytes};
+  Bytes live = trace.initial_bytes;
+  Bytes reserved = 0;
+  for (const Trace::Segment& segment : initial_segments(trace)) reserved += segment.bytes;
+  const std::size_t stride = trace.events.size() / kMostSamples + 1;
+  auto change = trace.segment_changes.begin();
+  for (std::size_t i = 0; i < trace.events.size(); ++i) {
+    for (; change != trace.segment_changes.end() && change->event <= i; ++change) {
+      const Bytes bytes = change->segment.bytes;
+      reserved = change->grows ? reserved + bytes : reserved - std::min(reserved, bytes);
+    }
+    const auto [kind, index] = trace.events[i];
+    if (kind == Trace::Event::Kind::alloc) live += trace.blocks[index].bytes;
+    if (kind == Trace::Event::Kind::free) live -= trace.blocks[index].bytes;
+    if (kind == Trace::Event::Kind::failure) {
+      const Trace::Failure& failure = trace.failures[index];
+      history.ooms.push_back({i, failure.bytes, live, failure.stream, failure.device_free_bytes});
+    }
+    if (live > history.peak_live_bytes) history.peak_event = i + 1;
+    history.peak_live_bytes = std::max(history.peak_live_bytes, live);
+    if (i % stride == 0) history.timeline.push_back({i});
+    Explanation::Sample& sample = history.timeline.back();
+    sample = {sample.first_event, std::max(sample.live_bytes, live),
+              std::max(sample.reserved_bytes, reserved)};
+  }
+  return history;
+}
+
+void add_reference_what_ifs(const Trace& trace, const Activity& on_activity, Explanation& out) {
+  const Program program = to_program(trace);
+  Bytes packed_bytes = 0;
+  for (const Bytes page : {kSmallestPageBytes, 20 * MiB, 128 * MiB}) {
+    const std::string setting = fmt::format("{} MiB pages", page / MiB);
+    on_activity("sizing the reference with " + setting);
+    const Placement placement = place_all(program, page);
+    std::optional<Bytes> capacity = placement.floor_bytes;
+    // With several streams, a tight device makes it wait, and then it places blocks differently.
+    if (!placement.has_one_stream && placement.floor_bytes < kMaxCapacityBytes / 2) {
+      const Bytes ample = placement.floor_bytes + placement.floor_bytes / 16;
+      capacity = scan_down({placement.packed_bytes, ample, page, 8}, [&](Bytes size) {
+        on_activity(
+            fmt::format("sizing the reference with {}: {}", setting, rounded_size_text(size)));
+        return reference_serves(program, size, page);
+      });
+    }
+    out.what_ifs.push_back({"vmmref", setting, capacity});
+    if (page != kSmallestPageBytes) continue;
+    out.min_capacity_bytes = capacity.value_or(placement.floor_bytes);
+    packed_bytes = placement.packed_bytes;
+  }
+  out.what_ifs.push_back(
+      {"vmmref", "2 MiB pages and compaction, were blocks movable", packed_bytes});
+}
+
+Explanation diagnose(const Trace& trace, const Question& question) {
+  History history = follow_events(trace);
+  Explanation out;
+  out.events = trace.source_events;
+  out.device = trace.source_device;
+  out.warnings = trace.warnings;
+  out.sites = trace.sites;
+  out.peak_live_bytes = history.peak_live_bytes;
+  out.timeline = std::move(history.timeline);
+  out.other_ooms = std::move(history.ooms);
+  if (out.other_ooms.empty()) {
+    out.moment = trace.events.empty() ? "at the end" : "at the peak";
+    out.moment_event = history.peak_event;
+    out.layout = layout_before(trace, history.peak_event);
+    judge_headroom(out, question.capacity_bytes);
+    return out;
+  }
+  out.request = out.other_ooms.back();
+  out.other_ooms.pop_back();
+  out.moment = question.request_bytes ? "at the end" : "at the OOM";
+  out.moment_event = out.request->event;
+  out.layout = layout_before(trace, out.moment_event);
+  judge_request(out, question.capacity_bytes, !question.request_bytes);
+  return out;
+}
+
+}  // namespace
+
+Explanation explain(Trace& trace, const Question& question) {
+  if (question.request_bytes) {
+    trace.events.push_back(
+        {Trace::Event::Kind::failure, static_cast<std::uint32_t>(trace.failures.size())});
+    trace.failures.push_back({*question.request_bytes});
+  }
+  question.on_activity("following the events");
+  Explanation out = diagnose(trace, question);
+  find_holders(trace, out);
+  add_reference_what_ifs(trace, question.on_activity, out);
+  out.caveats.emplace_back(
+      "A trace cannot show what the job would have asked for after it died, or after recording "
+      "stopped.");
+  return out;
+}
+
+std::optional<Bytes> recorded_capacity(const Trace& trace) {
+  return trace.failures.empty() ? std::nullopt : diagnose(trace, {}).capacity_bytes;
+}
+
+}  // namespace vmmref

@@ -1,0 +1,117 @@
+#include "explain/oom_shrinker.h"
+
+#include <algorithm>
+
+#include "explain/placement.h"
+#include "oracle/shrinker.h"
+#include "program/live_blocks.h"
+
+namespace vmmref {
+namespace {
+
+/// While the result is longer than this, the subject need waste less than it did.
+constexpr std::size_t kShortEnough = 10;
+
+/// Whether a trace could hold it. Ballast can be worked out only for those.
+bool is_plain(const Op& op) {
+  const auto* free = std::get_if<op::Free>(&op);
+  const auto* maintain = std::get_if<op::Maintain>(&op);
+  return std::holds_alternative<op::Alloc>(op) || std::holds_alternative<op::Probe>(op) ||
+         (free != nullptr && free->when == op::Free::When::now) ||
+         (maintain != nullptr && maintain->action == op::Maintain::Action::trim);
+}
+
+class OomShrinker {
+ public:
+  OomShrinker(Program whole, const Executor& subject, const std::function<bool()>& keep_going)
+      : best_(std::move(whole)),
+        request_(best_.ops.back()),
+        capacity_(best_.capacity_bytes.value_or(MockConfig{}.capacity_bytes)),
+        subject_(subject),
+        keep_going_(keep_going) {}
+
+  Program run() {
+    Program body = best_;
+    body.ops.pop_back();
+    body.capacity_bytes.reset();
+    // A subject that need waste next to nothing would end up showing only how it rounds.
+    const Bytes floor = place_all(best_, kSmallestPageBytes).floor_bytes;
+    spare_ = (capacity_ - std::min(capacity_, floor)) / 2;
+    for (const Bytes spare : {spare_, spare_ / 8, Bytes{0}}) {
+      spare_ = spare;
+      body = shrink(body,
+                    [&](const Program& candidate) { return keep_going_() && shows_it(candidate); });
+      if (body.ops.size() <= kShortEnough) break;
+    }
+    return best_;
+  }
+
+ private:
+  bool shows_it(const Program& body) {
+    if (body.config != best_.config) return false;
+    Program program = body;
+    program.capacity_bytes = capacity_;
+    program.ops.push_back(request_);
+    const Bytes needed = place_all(program, kSmallestPageBytes).floor_bytes + spare_;
+    const Bytes ballast =
+        (capacity_ - std::min(capacity_, needed)) / kSmallestPageBytes * kSmallestPageBytes;
+    if (ballast != 0) program.ops.insert(program.ops.begin(), op::Alloc{~BlockId{0} - 1, ballast});
+    if (auto* alloc = std::get_if<op::Alloc>(&program.ops.back())) alloc->block = ~BlockId{0};
+    program = normalized(program);
+
+    const RunResult run =
+        subject_(program, {.thorough = false, .close = false, .on_oom = OnOom::stop});
+    if (run.oom_ops != std::vector{program.ops.size() - 1}) return false;
+    if (!reference_serves(program, capacity_, kSmallestPageBytes)) return false;
+    best_ = std::move(program);
+    if (ballast != 0) best_.names = {"ballast"};
+    return true;
+  }
+
+  Program best_;
+  const Op request_;
+  const Bytes capacity_;
+  /// What the reference must have left over.
+  Bytes spare_ = 0;
+  const Executor& subject_;
+  const std::function<bool()>& keep_going_;
+};
+
+}  // namespace
+
+std::optional<Program> shrink_avoidable_oom(const Program& program, const Executor& subject,
+                                            const std::function<bool()>& keep_going) {
+  const RunOptions quick{.thorough = false, .close = false, .on_oom = OnOom::go_on};
+  Program own = program;
+  own.config.clear();
+  const RunResult theirs = subject(program, quick);
+  const RunResult ours = run_program(own, quick);
+  const std::vector<std::size_t> avoidable = avoidable_ooms(theirs, ours);
+  if (avoidable.empty()) return std::nullopt;
+
+  // Up to the first such request, without the earlier ones that nobody can serve.
+  Program whole = program;
+  whole.ops.clear();
+  for (std::size_t i = 0; i <= avoidable.front(); ++i) {
+    const bool is_lost = std::binary_search(ours.oom_ops.begin(), ours.oom_ops.end(), i);
+    if (!is_lost && !std::holds_alternative<op::Expect>(program.ops[i]))
+      whole.ops.push_back(program.ops[i]);
+  }
+  whole = normalized(whole);
+  std::erase(whole.ops, Op{op::Maintain{op::Maintain::Action::reset_peaks}});
+  if (device_count(whole) == 1 && whole.driver == MockConfig{} &&
+      std::all_of(whole.ops.begin(), whole.ops.end(), is_plain)) {
+    return OomShrinker(std::move(whole), subject, keep_going).run();
+  }
+  return shrink(whole, [&](const Program& candidate) {
+    if (!keep_going() || candidate.config != whole.config ||
+        candidate.capacity_bytes != whole.capacity_bytes)
+      return false;
+    own = candidate;
+    own.config.clear();
+    return subject(candidate, quick).oom_ops == std::vector{candidate.ops.size() - 1} &&
+           run_program(own, quick).ooms == 0;
+  });
+}
+
+}  // namespace vmmref

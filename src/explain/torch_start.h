@@ -1,0 +1,13 @@
+#pragma once
+
+#include "trace/trace.h"
+
+namespace vmmref {
+
+/// As to_program, for PyTorch's allocator under `settings`, or else those that the trace was
+/// recorded with. Blocks are in their private pools. If the history starts late and the mode is the
+/// recorded one, the program first rebuilds the segments and holes of that moment, with blocks that
+/// it then frees, and resets the peaks. The trace's events are its last operations.
+Program to_torch_program(const Trace& trace, const std::optional<std::string>& settings = {});
+
+}  // namespace vmmref

@@ -1,0 +1,103 @@
+// What PyTorch's own allocator would have needed.
+#include <algorithm>
+#include <bit>
+
+#include "explain/explain.h"
+#include "explain/placement.h"
+#include "explain/scan.h"
+#include "explain/torch_start.h"
+#include "vmmref/text.h"
+
+namespace vmmref {
+namespace {
+
+constexpr const char* kExpandable = "expandable_segments:True";
+constexpr std::uint64_t kTorchSteps = 24;
+
+RunResult run_under(const Executor& torch, Program& program, Bytes capacity_bytes, OnOom on_oom) {
+  program.capacity_bytes = std::min(capacity_bytes, kMaxCapacityBytes);
+  return torch(program, {.thorough = false, .close = false, .on_oom = on_oom});
+}
+
+/// Why the replay cannot be trusted, if it cannot.
+std::optional<std::string> divergence(const Trace& trace, const Executor& torch, Program program,
+                                      const Explanation& explanation) {
+  const std::size_t failed_op =
+      program.ops.size() - trace.events.size() + explanation.request->event;
+  program.ops.resize(failed_op + 1, op::Heal{});
+  const RunResult run = run_under(torch, program, *explanation.capacity_bytes, OnOom::go_on);
+  if (run.stopped) return "the replay did not get that far";
+  const auto was_served = [&](std::size_t op) {
+    return !std::holds_alternative<op::Probe>(program.ops[op]);
+  };
+  if (std::any_of(run.oom_ops.begin(), run.oom_ops.end(), was_served)) {
+    return "it runs out earlier, at a request that the job was given";
+  }
+  if (run.oom_ops.empty() || run.oom_ops.back() != failed_op) return "it serves that request";
+  return std::nullopt;
+}
+
+std::optional<Bytes> smallest_device(const Executor& torch, Program program, Bytes least_bytes,
+                                     const Activity& on_activity) {
+  if (least_bytes > kMaxCapacityBytes / 2) return std::nullopt;
+  // With what it takes on a roomy device, it never has to give anything back.
+  const Bytes roomy =
+      std::max(program.capacity_bytes.value_or(MockConfig{}.capacity_bytes), 4 * least_bytes);
+  const RunResult at_ease = run_under(torch, program, roomy, OnOom::stop);
+  if (at_ease.stopped || at_ease.ooms != 0) return std::nullopt;
+  const Bytes unit = std::max(kSmallestPageBytes, std::bit_floor(least_bytes / 1024));
+  return scan_down({least_bytes, at_ease.stats.at(0).reserved_bytes.peak, unit, kTorchSteps},
+                   [&](Bytes size) {
+                     on_activity(rounded_size_text(size));
+                     const RunResult run = run_under(torch, program, size, OnOom::stop);
+                     return run.ooms == 0 && run.errors == 0 && !run.stopped;
+                   });
+}
+
+}  // namespace
+
+void add_torch_what_ifs(const Trace& trace, const Executor& torch, const std::string& title,
+                        const Activity& on_activity, Explanation& explanation) {
+  std::vector<std::string>& caveats = explanation.caveats;
+  const Program recorded = to_torch_program(trace);
+  if (trace.torch_settings && explanation.request && explanation.verdict != Verdict::no_oom) {
+    if (!explanation.capacity_bytes) {
+      caveats.emplace_back(
+          "PyTorch's what-ifs are withheld: replaying the OOM first needs --capacity.");
+      return;
+    }
+    on_activity("replaying the OOM under " + title);
+    const std::optional<std::string> why = divergence(trace, torch, recorded, explanation);
+    explanation.recurs = !why;
+    if (why) {
+      caveats.push_back(fmt::format(
+          "The OOM does not recur under {} with the recorded settings: {}. So PyTorch's what-ifs "
+          "are withheld. The verdict does not depend on them.",
+          title, *why));
+      return;
+    }
+    caveats.push_back(fmt::format("The OOM recurs under {} with the recorded settings.", title));
+  }
+
+  std::vector<std::string> settings{"", kExpandable};
+  if (recorded.config != settings[0] && recorded.config != settings[1])
+    settings.push_back(recorded.config);
+  const Bytes least = place_all(to_program(trace), kSmallestPageBytes).packed_bytes;
+  for (const std::string& setting : settings) {
+    const bool as_recorded = trace.torch_settings == setting;
+    const Program program = to_torch_program(trace, setting);
+    const std::string label =
+        (setting.empty() ? "default" : setting) + (as_recorded ? " (as recorded)" : "");
+    const auto on_size = [&](const std::string& size) {
+      on_activity(fmt::format("sizing {}, {}: {}", title, label, size));
+    };
+    explanation.what_ifs.push_back({title, label, smallest_device(torch, program, least, on_size)});
+  }
+  if (trace.torch_settings && recorded.ops.size() != trace.initial_blocks + trace.events.size()) {
+    caveats.emplace_back(
+        "The history starts late. Only the recorded mode starts from the job's own segments and "
+        "holes; the others start from its live blocks alone, which flatters them.");
+  }
+}
+
+}  // namespace vmmref
