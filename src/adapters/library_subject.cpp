@@ -64,11 +64,13 @@ class LibrarySubject final : public Subject {
   }
 
   Status allocate_in(int pool, const Request& request, Grant& grant) override {
-    const auto& [bytes, stream, device] = request;
+    const Bytes bytes = request.bytes;
+    const int device = request.device;
+    CUstream_st* stream = as_pointer(request.stream);
     void* pointer = nullptr;
     Status status = guarded(device, [&] {
-      pointer = pool == 0 ? exports_.alloc(bytes, device, as_pointer(stream))
-                          : exports_.pool_alloc(pool, bytes, device, as_pointer(stream));
+      pointer = pool == 0 ? exports_.alloc(bytes, device, stream)
+                          : exports_.pool_alloc(pool, bytes, device, stream);
     });
     grant = {reinterpret_cast<Address>(pointer)};
     if (pointer != nullptr && exports_.address != nullptr && bytes != 0) {

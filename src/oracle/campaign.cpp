@@ -14,11 +14,11 @@ struct Round {
   std::size_t singles_length;
   std::size_t pairs_length;
   std::uint64_t most_variants;
+  std::uint64_t rounds_per_pair_sweep;
 };
-constexpr Round kReferenceRound{24, 14, 5, 400};
+constexpr Round kReferenceRound{24, 14, 5, 400, 4};
 /// Each run costs a process, so sweeps get less of the time.
-constexpr Round kLibraryRound{48, 7, 3, 120};
-constexpr std::uint64_t kRoundsPerPairSweep = 4;
+constexpr Round kLibraryRound{48, 7, 3, 120, 2};
 constexpr std::chrono::seconds kSearchPatience{2};
 /// Shrinking can end in a rut, so a finding longer than this gets a few fresh starts.
 constexpr std::size_t kShortFinding = 6;
@@ -63,7 +63,8 @@ class Campaign {
         record(program, run_program(program, search_));
       }
       if (going_)
-        sweep_one(round % kRoundsPerPairSweep == 0 ? SweepDepth::pairs : SweepDepth::singles);
+        sweep_one(round % round_.rounds_per_pair_sweep == 0 ? SweepDepth::pairs
+                                                            : SweepDepth::singles);
     }
     return std::move(result_);
   }

@@ -58,7 +58,11 @@ std::string finding_id(const Violation& violation, const Program& program) {
 }
 
 bool covers(std::string_view known, std::string_view id) {
-  if (known.find('+') == std::string_view::npos) return known == id;
+  constexpr std::array<std::string_view, 2> kByCall{"ordered.cu", "legal-calls.cu"};
+  const bool names_a_call =
+      std::any_of(kByCall.begin(), kByCall.end(),
+                  [&](std::string_view start) { return known.starts_with(start); });
+  if (known.find('+') == std::string_view::npos && !names_a_call) return known == id;
   const std::set<std::string_view> has = parts_of(known);
   const std::set<std::string_view> wants = parts_of(id);
   return std::includes(wants.begin(), wants.end(), has.begin(), has.end()) &&

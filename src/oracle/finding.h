@@ -29,7 +29,7 @@ struct Finding {
 /// wording.
 std::string finding_id(const Violation& violation, const Program& program);
 
-/// Whether `id` is `known`; or, if that needs a fault, is the same with more that it needs.
+/// Whether `id` is `known`; or, if that names a call, is the same with more that it needs.
 bool covers(std::string_view known, std::string_view id);
 
 /// Reduces programs for as long as they break one invariant in one way.

@@ -111,6 +111,7 @@ TEST(Campaign, FindsALeakThatNeedsAFaultAndReportsItsKindOnce) {
 TEST(FindingIds, OneThatNeedsAFaultCoversThoseThatNeedMore) {
   EXPECT_TRUE(covers("no-leak+cuMemMap", "no-leak+cuMemCreate+cuMemMap"));
   EXPECT_TRUE(covers("no-leak", "no-leak"));
+  EXPECT_TRUE(covers("ordered.cuMemUnmap", "ordered.cuMemUnmap+cuMemMap"));
   EXPECT_FALSE(covers("no-leak", "no-leak+cuMemMap"));
   EXPECT_TRUE(covers("no-leak+cuMemMap", "no-leak.pool+cuMemMap"));
   EXPECT_FALSE(covers("no-leak", "no-leak.pool"));
