@@ -100,10 +100,12 @@ void LogBuilder::add_warnings() {
   const auto warn = [&](std::size_t count, std::string_view text) {
     if (count != 0) trace_.warnings.push_back(fmt::format("{}: {}", text, count));
   };
-  warn(older_.size(),
-       fmt::format("the log starts late, and blocks that it never mentions cannot be counted; "
-                   "blocks that it only frees, taken as live from the start ({} in all)",
-                   rounded_size_text(trace_.initial_bytes)));
+  if (!older_.empty()) {
+    trace_.warnings.push_back(
+        fmt::format("the log starts late: it frees {} that it did not allocate, taken as live from "
+                    "the start; older blocks that it never frees are not counted",
+                    rounded_size_text(trace_.initial_bytes)));
+  }
   warn(missing_frees_, "allocations of a block still in use, which is freed just before");
   warn(stray_frees_, "frees of a block already free, which are ignored");
   warn(streams_.folded() ? streams_.count() : 0,

@@ -38,6 +38,11 @@ std::optional<Action> action_named(std::string_view name) {
   return std::nullopt;
 }
 
+/// These change nothing. torch_npu follows each of its markers with the workspace's own entries.
+bool is_marker(std::string_view name) {
+  return name == "snapshot" || name == "annotate" || name == "workspace_snapshot";
+}
+
 void expect(Value value, Kind kind, std::string_view what) {
   if (value.kind() == kind) return;
   throw InputError(fmt::format("{} is {}, not {}", what, describe(value.kind()), describe(kind)));
@@ -101,7 +106,7 @@ void read_event(Value record, Device& device, Sites& sites) {
     if (*action == Action::alloc) entry.site = sites.number(record);
     entry.is_expandable = name.ends_with("map");
     device.has_oom |= *action == Action::oom;
-  } else if (name != "snapshot" && device.unknown_count++ == 0) {
+  } else if (!is_marker(name) && device.unknown_count++ == 0) {
     device.first_unknown_action = name.substr(0, KiB);
   }
 }

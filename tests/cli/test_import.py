@@ -84,6 +84,7 @@ class Versions(ImportTest):
             "external_annotations": [{"name": "step", "stage": "START", "device": 0, "time_us": 1}],
         }
         self.assert_snapshot(snapshot, JOB_PEAK)
+        self.assertEqual(self.notes(snapshot), "")
 
     def test_torch_npu_puts_its_workspaces_before_the_history(self):
         actions = "workspace_snapshot", "segment_alloc", "alloc"
@@ -94,6 +95,7 @@ class Versions(ImportTest):
             "device_traces": [[], events],
         }
         self.assert_snapshot(snapshot, JOB_PEAK + 4 * MIB)
+        self.assertEqual(self.notes(snapshot), "")
 
     def test_the_device_with_the_oom_is_the_default(self):
         oom = {"action": "oom", "size": 1 << 40, "device_free": MIB, "stream": 0}
