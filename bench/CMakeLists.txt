@@ -20,3 +20,5 @@ endfunction()
 
 vmmref_bench(cached vmmref::adapters vmmref::trace)
 add_dependencies(bench_cached vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13)
+
+vmmref_bench(remap vmmref::trace vmmref::mock vmmref::cuda)

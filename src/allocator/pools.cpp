@@ -1,10 +1,27 @@
 #include "allocator/pools.h"
 
+#include <algorithm>
+
 namespace vmmref {
 namespace {
 
-/// Up to `wanted` idle pages outside `keep`. They come from the top of the largest free blocks,
-/// which best fit will be the last to hand out.
+/// The pages of the clean blocks, first those that will probably be wanted last. Best fit hands out
+/// a large block last, and an arena's top is in use only at its peaks. The weights come from
+/// bench_remap, where either reason alone does worse on some trace.
+std::vector<Pages> coldest_first(const Arena& arena) {
+  std::vector<Pages> blocks;
+  arena.for_each_unused([&](Pages unused) {
+    blocks.push_back(unused);
+    return true;
+  });
+  const auto coldness = [](Pages pages) { return pages.end + 4 * pages.count(); };
+  std::stable_sort(blocks.begin(), blocks.end(),
+                   [&](Pages a, Pages b) { return coldness(a) > coldness(b); });
+  return blocks;
+}
+
+/// Up to `wanted` idle pages outside `keep`. They come from the top of each block, since a request
+/// gets its bottom.
 std::vector<Pages> find_idle(const Pools& pools, std::uint64_t wanted, Pages keep) {
   std::vector<Pages> found;
   const auto take_from = [&](Pages pages) {
@@ -16,11 +33,11 @@ std::vector<Pages> find_idle(const Pools& pools, std::uint64_t wanted, Pages kee
     }
   };
   for (const Arena& arena : pools.arenas) {
-    arena.for_each_unused([&](Pages unused) {
+    for (const Pages unused : coldest_first(arena)) {
+      if (wanted == 0) return found;
       take_from({std::max(unused.begin, keep.end), unused.end});
       take_from({unused.begin, std::min(unused.end, keep.begin)});
-      return wanted != 0;
-    });
+    }
   }
   return found;
 }
