@@ -1,42 +1,47 @@
 #include "allocator/pools.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 
 namespace vmmref {
 namespace {
 
-/// The pages of the clean blocks, first those that will probably be wanted last. Best fit hands out
+/// Of a free block's pages: the higher, the later they will probably be wanted. Best fit hands out
 /// a large block last, and an arena's top is in use only at its peaks. The weights come from
 /// bench_remap, where either reason alone does worse on some trace.
-std::vector<Pages> coldest_first(const Arena& arena) {
-  std::vector<Pages> blocks;
+std::uint64_t coldness(Pages unused) { return unused.end + 4 * unused.count(); }
+
+/// Idle runs outside `keep`, by their block's coldness and then their end. Only the largest few
+/// blocks compete, unless it takes more to have `wanted` pages.
+auto rank_idle(const Arena& arena, const PageSet& backed, std::uint64_t wanted, Pages keep) {
+  constexpr int kRivals = 16;
+  std::map<std::pair<std::uint64_t, std::uint64_t>, Pages, std::greater<>> ranked;
+  std::uint64_t idle = 0;
+  int blocks = 0;
   arena.for_each_unused([&](Pages unused) {
-    blocks.push_back(unused);
-    return true;
+    for (const Pages part : {Pages{std::max(unused.begin, keep.end), unused.end},
+                             Pages{unused.begin, std::min(unused.end, keep.begin)}}) {
+      for (const Pages run : backed.present(part)) {
+        ranked[{coldness(unused), run.end}] = run;
+        idle += run.count();
+      }
+    }
+    return ++blocks < kRivals || idle < wanted;
   });
-  const auto coldness = [](Pages pages) { return pages.end + 4 * pages.count(); };
-  std::stable_sort(blocks.begin(), blocks.end(),
-                   [&](Pages a, Pages b) { return coldness(a) > coldness(b); });
-  return blocks;
+  return ranked;
 }
 
 /// Up to `wanted` idle pages outside `keep`. They come from the top of each block, since a request
 /// gets its bottom.
 std::vector<Pages> find_idle(const Pools& pools, std::uint64_t wanted, Pages keep) {
   std::vector<Pages> found;
-  const auto take_from = [&](Pages pages) {
-    const std::vector<Pages> runs = pools.backing.backed().present(pages);
-    for (auto run = runs.rbegin(); run != runs.rend() && wanted != 0; ++run) {
-      const std::uint64_t taken = std::min(wanted, run->count());
-      found.push_back({run->end - taken, run->end});
-      wanted -= taken;
-    }
-  };
   for (const Arena& arena : pools.arenas) {
-    for (const Pages unused : coldest_first(arena)) {
+    for (const auto& [rank, run] : rank_idle(arena, pools.backing.backed(), wanted, keep)) {
       if (wanted == 0) return found;
-      take_from({std::max(unused.begin, keep.end), unused.end});
-      take_from({unused.begin, std::min(unused.end, keep.begin)});
+      const std::uint64_t taken = std::min(wanted, run.count());
+      found.push_back({run.end - taken, run.end});
+      wanted -= taken;
     }
   }
   return found;
