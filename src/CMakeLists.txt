@@ -24,6 +24,7 @@ vmmref_layer(trace "trace/*.cpp" vmmref::program ZLIB::ZLIB nlohmann_json::nlohm
 vmmref_layer(explain "explain/*.cpp" vmmref::oracle vmmref::trace)
 vmmref_layer(report "report/*.cpp" vmmref::explain nlohmann_json::nlohmann_json)
 add_subdirectory(shim)
+add_subdirectory(plugin)
 vmmref_layer(adapters "adapters/*.cpp" vmmref::oracle ${CMAKE_DL_LIBS})
 # These are compiled on first use, against the user's PyTorch or RMM.
 set(adapters_folder ${PROJECT_BINARY_DIR}/lib/vmmref/adapters)

@@ -1,0 +1,1 @@
+"""vmmref: a reference allocator for CUDA virtual memory, and an oracle for other allocators."""

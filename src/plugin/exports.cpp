@@ -1,0 +1,230 @@
+// The library's C functions: those of a subject, which PyTorch calls too, and vmmref_torch_*, which
+// python/vmmref/torch_allocator.py wires up. Those that PyTorch calls report failure by throwing.
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <deque>
+#include <mutex>
+
+#include "allocator/free_space.h"
+#include "plugin/device_memory.h"
+#include "plugin/guest_driver.h"
+#include "plugin/torch_error.h"
+#include "vmmref/subject.h"
+#include "vmmref/text.h"
+
+namespace vmmref::plugin {
+namespace {
+
+/// What PyTorch's own allocator gives, and so what extensions may have come to rely on.
+constexpr Bytes kTorchAlignmentBytes = 512;
+
+/// Made at the first request, so that a process can fork until then. Never destroyed, as tensors
+/// are still freed during and after the static destructors.
+struct Process {
+  explicit Process(const Config& config) : allocator(driver, config) {
+    for (int device = 0; device < driver.device_count(); ++device) {
+      devices.emplace_back(allocator, driver, device, config.alignment_bytes);
+    }
+  }
+
+  DeviceMemory& on(int device) {
+    if (static_cast<std::size_t>(device) < devices.size()) return devices[device];
+    throw std::out_of_range("vmmref: there is no device " + std::to_string(device));
+  }
+
+  GuestDriver driver;
+  Allocator allocator;
+  std::deque<DeviceMemory> devices;
+};
+
+std::mutex starting;
+Config settings{.alignment_bytes = kTorchAlignmentBytes};
+std::atomic<Process*> started = nullptr;
+
+void print_usage() {
+  Process& own = *started;
+  for (int device = 0; device < own.driver.device_count(); ++device) {
+    std::puts(usage_line(device, own.allocator.stats(device), settings.usage_log_mb).c_str());
+  }
+}
+
+Process& process() {
+  if (Process* own = started) return *own;
+  const std::lock_guard lock(starting);
+  if (started == nullptr) {
+    started = new Process(settings);
+    if (settings.usage_log) std::atexit(print_usage);
+  }
+  return *started;
+}
+
+Status configure(const char* text) {
+  const std::lock_guard lock(starting);
+  if (started != nullptr) return {Status::Code::invalid_argument, "it is already in use"};
+  if (text == nullptr) text = std::getenv("VMMREF_ALLOC_CONF");
+  const Expected<Config> config =
+      parse_config(text != nullptr ? text : "", {.alignment_bytes = kTorchAlignmentBytes});
+  if (config.ok()) settings = config.value();
+  return config.status();
+}
+
+void require(const Status& status) {
+  if (!status.ok()) throw_failure(status);
+}
+
+Stats stats_of(int device) {
+  Process* own = started;
+  const bool exists = own != nullptr && static_cast<std::size_t>(device) < own->devices.size();
+  return exists ? own->allocator.stats(device) : Stats{};
+}
+
+Stream to_stream(CUstream_st* stream) {
+  constexpr std::uintptr_t kLegacyByName = 1;
+  const auto value = reinterpret_cast<std::uintptr_t>(stream);
+  return value == kLegacyByName ? Stream::legacy : Stream{value};
+}
+
+Address to_address(void* pointer) { return reinterpret_cast<Address>(pointer); }
+
+/// PyTorch does not check for null.
+void* to_pointer(const Expected<Address>& address, DeviceMemory& memory) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (address.ok()) return reinterpret_cast<void*>(address.value());
+  const Status& status = address.status();
+  const Bytes pooled_bytes = memory.free_in_pools().total_bytes;
+  if (status.report() == nullptr || pooled_bytes == 0) throw_failure(status);
+  throw_failure({status.code(),
+                 status.message() + "\nOf what is allocated, " + rounded_size_text(pooled_bytes) +
+                     " is free in the private pools of CUDA graphs.",
+                 *status.report()});
+}
+
+}  // namespace
+
+extern "C" {
+
+void* vmmref_subject_alloc(size_t bytes, int device, CUstream_st* stream) {
+  if (bytes == 0) return nullptr;
+  Process& own = process();
+  DeviceMemory& memory = own.on(device);
+  const Stream on = to_stream(stream);
+  return to_pointer(own.driver.is_capturing(device, on) ? memory.allocate_captured(bytes, on)
+                                                        : memory.allocate(bytes, on),
+                    memory);
+}
+
+void vmmref_subject_free(void* pointer, size_t /*bytes*/, int device, CUstream_st* /*stream*/) {
+  if (pointer == nullptr) return;
+  // This runs in destructors, where an exception would end the process.
+  const Status status = process().on(device).free(to_address(pointer));
+  if (!status.ok()) std::fprintf(stderr, "vmmref: %s\n", status.message().c_str());
+}
+
+int vmmref_subject_init(const char* config) {
+  const Status status = configure(config);
+  if (!status.ok()) std::fprintf(stderr, "vmmref: %s\n", status.message().c_str());
+  return status.ok() ? 0 : 1;
+}
+
+void vmmref_subject_trim(int device) { require(process().on(device).trim()); }
+
+void vmmref_subject_stats(int device, size_t* allocated, size_t* reserved) {
+  const Stats stats = stats_of(device);
+  *allocated = stats.allocated_bytes.current;
+  *reserved = stats.reserved_bytes.current;
+}
+
+/// PyTorch also passes tensors over memory that is not ours, and those are left alone.
+void vmmref_subject_record_stream(void* pointer, CUstream_st* stream) {
+  if (to_stream(stream) == Stream::per_thread) {
+    throw std::invalid_argument("vmmref: the per-thread default stream does not name one stream");
+  }
+  for (DeviceMemory& memory : process().devices) {
+    if (memory.record_stream(to_address(pointer), to_stream(stream))) return;
+  }
+}
+
+void vmmref_subject_free_space(int device, size_t* total, size_t* largest) {
+  Snapshot snapshot;
+  process().allocator.take_snapshot(snapshot, device);
+  const OomReport report = measure_free_space(snapshot, false);
+  const FreeBlocks pooled = process().on(device).free_in_pools();
+  *total = report.total_free_bytes + pooled.total_bytes;
+  *largest = std::max(report.max_free_bytes, pooled.largest_bytes);
+}
+
+void* vmmref_subject_pool_alloc(int pool, size_t bytes, int device, CUstream_st* stream) {
+  DeviceMemory& memory = process().on(device);
+  return to_pointer(memory.allocate_in({pool, 0}, bytes, to_stream(stream)), memory);
+}
+
+void vmmref_subject_pool_release(int pool, int device) {
+  process().on(device).release_pool({pool, 0});
+}
+
+/// Null stands for VMMREF_ALLOC_CONF. Gives null, or what is wrong.
+const char* vmmref_torch_configure(const char* config) {
+  thread_local std::string message;
+  const Status status = configure(config);
+  message = status.message();
+  return status.ok() ? nullptr : message.c_str();
+}
+
+void vmmref_torch_empty_cache() {
+  if (started == nullptr) return;
+  for (DeviceMemory& memory : process().devices) require(memory.trim());
+}
+
+void vmmref_torch_set_memory_fraction(double /*fraction*/, int /*device*/) {
+  throw std::invalid_argument(
+      "vmmref: the limit is fixed at the start; call "
+      "use_allocator(\"per_process_memory_fraction:0.5\") instead");
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): PyTorch fixes the signature.
+void vmmref_torch_begin_capture(int device, PoolId pool, std::function<bool(CUstream_st*)> filter) {
+  require(process().on(device).begin_capture(pool, [filter](Stream stream) {
+    return filter(reinterpret_cast<CUstream_st*>(stream));  // NOLINT(performance-no-int-to-ptr)
+  }));
+}
+
+void vmmref_torch_end_capture(int device, PoolId pool) { process().on(device).end_capture(pool); }
+
+void vmmref_torch_release_pool(int device, PoolId pool) { process().on(device).release_pool(pool); }
+
+// Python calls the rest directly, so they do not throw.
+
+void vmmref_torch_abandon_captures() {
+  if (started == nullptr) return;
+  for (DeviceMemory& memory : process().devices) memory.abandon_captures();
+}
+
+void vmmref_torch_distrust_stream(CUstream_st* stream) try {
+  process().driver.distrust(to_stream(stream));
+} catch (const std::runtime_error&) {  // There is no GPU, as the first request will say.
+}
+
+/// Fills in ten figures, in the order of _COUNTERS in torch_allocator.py.
+void vmmref_torch_stats(int device, std::uint64_t* figures) {
+  const Stats stats = stats_of(device);
+  for (const Gauge& gauge : {stats.requested_bytes, stats.allocated_bytes, stats.reserved_bytes}) {
+    *figures++ = gauge.current;
+    *figures++ = gauge.peak;
+  }
+  for (const std::uint64_t count :
+       {stats.growths, stats.remaps, stats.remapped_bytes, stats.retries}) {
+    *figures++ = count;
+  }
+}
+
+void vmmref_torch_reset_peaks(int device) {
+  Process* own = started;
+  if (own != nullptr && static_cast<std::size_t>(device) < own->devices.size()) {
+    own->allocator.reset_peaks(device);
+  }
+}
+
+}  // extern "C"
+
+}  // namespace vmmref::plugin
