@@ -38,10 +38,10 @@ endforeach()
 
 vmmref_test(plugin vmmref_plugin_parts vmmref::mock)
 foreach(suite check torch)
-  add_test(NAME plugin.${suite} COMMAND Python3::Interpreter -B -m unittest test_${suite}
+  add_test(NAME plugin.${suite} COMMAND Python3::Interpreter -B -m unittest -v test_${suite}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/plugin)
   set(environment VMMREF=$<TARGET_FILE:vmmref> VMMREF_HOME=${PROJECT_BINARY_DIR}
                   PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/cli)
   set_tests_properties(plugin.${suite} PROPERTIES LABELS plugin ENVIRONMENT "${environment}"
-                       SKIP_REGULAR_EXPRESSION "OK .skipped")
+                       SKIP_REGULAR_EXPRESSION "needs PyTorch and a GPU")
 endforeach()

@@ -93,6 +93,20 @@ def exit_with_live_tensors():
     sys.kept.append(sys.kept)
 
 
+def peers():
+    if torch.cuda.device_count() < 2 or not torch.cuda.can_device_access_peer(0, 1):
+        sys.exit(77)
+    use_allocator()
+    # The first is mapped before the second device is in use.
+    tensors = [torch.empty(MIB, device=f"cuda:{device}") for device in (0, 1, 0)]
+    for tensor in tensors:
+        flags, peer = ctypes.c_uint64(), (ctypes.c_int * 2)(1, 1 - tensor.device.index)
+        cuda("cuMemGetAccess", ctypes.byref(flags), peer, ctypes.c_uint64(tensor.data_ptr()))
+        check.assertEqual(flags.value, 3)
+    tensors[0].copy_(torch.full((MIB,), 6.0))
+    check.assertEqual(tensors[2].copy_(tensors[1].copy_(tensors[0])).cpu().unique().tolist(), [6])
+
+
 def record_stream():
     use_allocator()
     side = torch.cuda.Stream()

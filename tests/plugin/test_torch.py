@@ -30,6 +30,8 @@ class Torch(unittest.TestCase):
             timeout=120,
             check=False,
         )
+        if done.returncode == 77:
+            self.skipTest("needs two GPUs with peer access")
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assertNotIn("vmmref:", done.stderr)
         return done.stdout
@@ -51,6 +53,9 @@ class Torch(unittest.TestCase):
 
     def test_an_external_stream_may_be_destroyed(self):
         self.scenario("destroyed_stream")
+
+    def test_devices_reach_each_others_memory(self):
+        self.scenario("peers")
 
     def test_record_stream_prevents_a_real_race(self):
         self.scenario("record_stream")
