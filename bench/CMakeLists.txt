@@ -22,3 +22,5 @@ vmmref_bench(cached vmmref::adapters vmmref::trace)
 add_dependencies(bench_cached vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13)
 
 vmmref_bench(remap vmmref::trace vmmref::mock vmmref::cuda)
+vmmref_bench(gpu_compact vmmref::program vmmref::mock vmmref::cuda)
+vmmref_bench(gpu_cached vmmref::trace vmmref::cuda)

@@ -1,7 +1,6 @@
 #include "allocator/compaction.h"
 
 #include <algorithm>
-#include <map>
 #include <optional>
 
 namespace vmmref {
@@ -20,7 +19,8 @@ struct Plan {
   std::optional<Slide> blocked;
 };
 
-Plan make_plan(const Arena& arena, const Backing& backing, Bytes cursor) {
+Plan make_plan(const Arena& arena, const Backing& backing, Bytes cursor,
+               std::size_t most_slides = ~std::size_t{0}) {
   Plan plan;
   auto wall = arena.blocks().lower_bound(cursor);
   for (auto it = wall; it != arena.blocks().end() && !plan.blocked; ++it) {
@@ -36,6 +36,7 @@ Plan make_plan(const Arena& arena, const Backing& backing, Bytes cursor) {
     if (slide.to == block.offset) continue;
     if (backing.backed().contains(backing.page().touched(slide.target()))) {
       plan.slides.push_back(slide);
+      if (plan.slides.size() == most_slides) break;
     } else {
       plan.blocked = slide;
     }
@@ -81,7 +82,18 @@ class Compaction {
     return {lacked_addresses_ ? Outcome::Kind::no_addresses : Outcome::Kind::done};
   }
 
-  const std::map<std::uint64_t, Move>& moves() const { return moves_; }
+  /// One for each handle, in their order: from where the block started to where it is now.
+  void report(std::vector<Move>& moves) {
+    const auto by_handle = [](const Move& a, const Move& b) { return a.handle.id < b.handle.id; };
+    if (!std::is_sorted(steps_.begin(), steps_.end(), by_handle)) {
+      std::stable_sort(steps_.begin(), steps_.end(), by_handle);
+    }
+    moves.reserve(moves.size() + steps_.size());
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      if (i == 0 || steps_[i].handle != steps_[i - 1].handle) moves.push_back(steps_[i]);
+      moves.back().to = steps_[i].to;
+    }
+  }
 
  private:
   Outcome sweep(Arena& arena) {
@@ -167,8 +179,7 @@ class Compaction {
   void relocate(Arena& arena, Bytes from, Bytes to) {
     const Block& block = *arena.block_at(from);
     const Address base = pools_.backing.base();
-    const Move first{{block.handle, context_.device}, base + from, 0, block.size};
-    moves_.try_emplace(block.handle, first).first->second.to = base + to;
+    steps_.push_back({{block.handle, context_.device}, base + from, base + to, block.size});
     arena.relocate(from, to);
     moved_ = true;
   }
@@ -176,8 +187,8 @@ class Compaction {
   Context& context_;
   Pools& pools_;
   PageSize page_;
-  /// By handle: from where the block started to where it is now.
-  std::map<std::uint64_t, Move> moves_;
+  /// A block may take several.
+  std::vector<Move> steps_;
   // What happened in the current pass over the pools.
   bool moved_ = false;
   bool skipped_ = false;
@@ -188,7 +199,7 @@ class Compaction {
 
 bool can_compact(const Pools& pools) {
   return std::any_of(pools.arenas.begin(), pools.arenas.end(), [&](const Arena& arena) {
-    const Plan plan = make_plan(arena, pools.backing, arena.room().begin);
+    const Plan plan = make_plan(arena, pools.backing, arena.room().begin, 1);
     return plan.blocked || !plan.slides.empty();
   });
 }
@@ -196,7 +207,7 @@ bool can_compact(const Pools& pools) {
 Outcome compact(Context& context, Pools& pools, std::vector<Move>& moves) {
   Compaction compaction(context, pools);
   const Outcome outcome = compaction.run();
-  for (const auto& [handle, move] : compaction.moves()) moves.push_back(move);
+  compaction.report(moves);
   return outcome;
 }
 

@@ -1,5 +1,7 @@
 // Patterns, copies and moves.
+#include <algorithm>
 #include <array>
+#include <random>
 #include <thread>
 
 #include "conformance/conformance.h"
@@ -103,8 +105,8 @@ TEST_P(Conformance, CopyRefusesToRunPastAMemAllocBlock) {
 TEST_P(Conformance, MoveKeepsEveryByteAtAnyGapInBothDirections) {
   const Address base = backed(96 * MiB);
   const Bytes bytes = 37 * MiB + 3;
-  for (const Bytes gap : {Bytes{0}, Bytes{1}, Bytes{256}, 8 * MiB - 1, 8 * MiB, 20 * MiB, bytes - 1,
-                          bytes, 50 * MiB}) {
+  for (const Bytes gap : {Bytes{0}, Bytes{1}, Bytes{256}, 32 * KiB, 8 * MiB - 1, 8 * MiB, 20 * MiB,
+                          bytes - 1, bytes, 50 * MiB}) {
     write(base, bytes, Tag{gap});
     EXPECT_TRUE(legal(driver->move(0, std::array{Copy{base, base + gap, bytes}})));
     EXPECT_EQ(wrong_bytes(base + gap, bytes, Tag{gap}), 0U) << "up by " << gap;
@@ -131,6 +133,45 @@ TEST_P(Conformance, MovePerformsABatchInOrder) {
   EXPECT_TRUE(legal(driver->move(0, std::array{Copy{base + 256, base, bytes},
                                                Copy{base + 512 + bytes, base + bytes, bytes}})));
   EXPECT_EQ(wrong_bytes(base, bytes, kRed) + wrong_bytes(base + bytes, bytes, kBlue), 0U);
+}
+
+TEST_P(Conformance, MoveFollowsACopyThatReadsOrOverwritesAnEarlierTarget) {
+  const Address base = backed(4 * kPage);
+  const auto page = [&](Bytes number) { return base + number * kPage; };
+  write(page(3), kPage, kRed);
+  write(page(0), kPage, kBlue);
+  EXPECT_TRUE(
+      legal(driver->move(0, std::array{Copy{page(3), page(2), kPage}, Copy{page(2), page(1), kPage},
+                                       Copy{page(0), page(2), kPage}})));
+  EXPECT_EQ(wrong_bytes(page(1), kPage, kRed) + wrong_bytes(page(2), kPage, kBlue), 0U);
+}
+
+TEST_P(Conformance, MovePacksThousandsOfBlocksAndSpreadsThemAgain) {
+  const Address base = backed(512 * MiB);
+  for (const Bytes unit : {16, 13}) {
+    std::mt19937 engine(unit);
+    std::vector<Copy> batch;
+    for (Address from = base, to = base; batch.size() < 2000;) {
+      const Bytes bytes = unit * (1 + engine() % (Bytes{1} << engine() % 17));
+      from += unit * (engine() % 64);
+      batch.push_back({from, to, bytes});
+      must(driver->fill(0, from, bytes, Tag{bytes}, Stream::legacy));
+      from += bytes;
+      to += bytes;
+    }
+    must(driver->synchronize_device(0));
+    for (const char* direction : {"down", "up"}) {
+      EXPECT_TRUE(legal(driver->move(0, batch)));
+      for (Copy& copy : batch) {
+        must(driver->compare(0, copy.to, copy.bytes, Tag{copy.bytes}, Stream::legacy));
+        std::swap(copy.from, copy.to);
+      }
+      Bytes wrong = 0;
+      must(driver->take_wrong_bytes(0, wrong));
+      EXPECT_EQ(wrong, 0U) << direction << " in units of " << unit;
+      std::reverse(batch.begin(), batch.end());
+    }
+  }
 }
 
 TEST_P(Conformance, MoveAcceptsNothingToDo) {
@@ -165,6 +206,31 @@ TEST_P(Conformance, MoveRefusesABatchWithABadRangeAndChangesNothing) {
   map_new(holed + kPage);
   EXPECT_TRUE(refused(driver->move(0, batch))) << "mapped, but without access";
   EXPECT_EQ(wrong_bytes(base, 3 * kPage, kRed), 0U);
+}
+
+TEST_P(Conformance, MoveKnowsWhichPagesAreLeftAfterUnmaps) {
+  const Address base = backed(6 * kPage);
+  const auto slide = [&](Bytes first, Bytes pages) {
+    const Address at = base + first * kPage;
+    return driver->move(0, std::array{Copy{at + 512, at, pages * kPage - 512}});
+  };
+  must(driver->unmap(0, base + 2 * kPage, kPage));
+  EXPECT_TRUE(forgiven(driver->set_access(0, base, 6 * kPage)));
+  EXPECT_TRUE(refused(slide(0, 6))) << "access was set across the hole";
+  EXPECT_TRUE(legal(slide(0, 2)));
+  EXPECT_TRUE(legal(slide(3, 3)));
+  EXPECT_TRUE(forgiven(driver->unmap(0, base + kPage, 3 * kPage)));
+  for (const Bytes page : {1, 2, 3}) EXPECT_TRUE(refused(slide(page, 1))) << page;
+  EXPECT_TRUE(legal(slide(0, 1)));
+  EXPECT_TRUE(legal(slide(4, 2)));
+}
+
+TEST_P(Conformance, MoveRefusesAMemAllocBlockOnceItIsFreed) {
+  const Address base = allocate(2 * kPage);
+  const std::array batch{Copy{base + 512, base, kPage}};
+  EXPECT_TRUE(legal(driver->move(0, batch)));
+  must(free(base));
+  EXPECT_TRUE(refused(driver->move(0, batch)));
 }
 
 TEST_P(Conformance, MoveWaitsForNoOtherWork) {

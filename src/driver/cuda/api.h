@@ -90,6 +90,7 @@ struct Api {
   /// The destination comes first.
   Entry<Address, Address, Bytes, Stream> copy{"cuMemcpyDtoDAsync_v2"};
   Entry<void*, Address, Bytes> copy_to_host{"cuMemcpyDtoH_v2"};
+  Entry<Address, const void*, Bytes, Stream> copy_to_device{"cuMemcpyHtoDAsync_v2"};
 
   Entry<Event*, unsigned> event_create{"cuEventCreate"};
   Entry<Event> event_destroy{"cuEventDestroy_v2"};

@@ -56,12 +56,17 @@ class CudaDriver final : public Testbed {
   }
 
   Result unmap(int device, Address address, Bytes bytes) override {
+    for (cuda::Device& each : devices_) each.access().forget(address, bytes);
     return call(device, [&] { return api_.unmap(address, bytes); });
   }
 
   Result set_access(int device, Address address, Bytes bytes) override {
     const cuda::Access access{.location = {.device = device}};
-    return call(device, [&] { return api_.set_access(address, bytes, &access, 1); });
+    return call(device, [&] {
+      const Result result = api_.set_access(address, bytes, &access, 1);
+      if (!cuda::failed(result)) devices_[device].access().learn(address, bytes);
+      return result;
+    });
   }
 
   Result allocate(int device, Bytes bytes, Address& address) override {

@@ -57,7 +57,8 @@ void Device::close() {
 }
 
 Result Device::move(std::span<const Copy> batch) {
-  const Result result = mover_->move(batch);
+  Result result = access_.check(batch);
+  if (!failed(result)) result = mover_->move(batch);
   if (is_sticky(result)) lost_.store(result);
   return result;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "driver/cuda/access_ledger.h"
 #include "driver/cuda/api.h"
 #include "driver/cuda/kernels.h"
 #include "driver/cuda/mover.h"
@@ -25,6 +26,8 @@ class Device {
     if (const Result result = admit(); failed(result)) return result;
     return in_context(body);
   }
+
+  AccessLedger& access() { return access_; }
 
   // These are for the body of a call.
   const DeviceInfo& info() const { return info_; }
@@ -50,6 +53,7 @@ class Device {
 
   const Api& api_;
   const int ordinal_;
+  AccessLedger access_{api_};
   /// Held while opening. What follows `is_open_` does not change once that is true.
   std::mutex mutex_;
   /// The code of a move that failed half way, which the driver itself may not repeat.

@@ -1,85 +1,43 @@
 #include "driver/cuda/mover.h"
 
-#include <algorithm>
+#include <vector>
+
+#include "driver/cuda/mover_ptx.h"
 
 namespace vmmref::cuda {
-namespace {
-
-constexpr Bytes kStagingBytes = 16 * MiB;
-/// A staged piece takes two copies, so from this gap on direct pieces take no more calls.
-constexpr Bytes kLargeGapBytes = kStagingBytes / 2;
-
-}  // namespace
 
 Mover::~Mover() {
-  if (staging_ != 0) ignore(api_.free(staging_));
+  if (module_ != Module::none) ignore(api_.module_unload(module_));
   if (stream_ != Stream::legacy) ignore(api_.stream_destroy(stream_));
 }
 
 Result Mover::open() {
   Result result = api_.stream_create(&stream_, kStreamNonBlocking);
-  if (!failed(result)) result = api_.allocate(&staging_, kStagingBytes);
-  // Whatever the driver sets up for a stream's first copy, it does now and not on a full device.
-  if (!failed(result)) result = queue_direct({staging_, staging_ + MiB, MiB});
+  if (!failed(result)) result = api_.module_load(&module_, kMoverPtx);
+  if (!failed(result)) result = api_.module_function(&kernel_, module_, "move_tiles");
+  if (!failed(result)) result = api_.module_global(&table_, nullptr, module_, "tiles");
+  // Whatever the driver sets up for a first upload and launch, it does now and not on a full
+  // device.
+  if (!failed(result)) result = queue(std::vector<Tile>(kWaveTiles));
   return failed(result) ? result : api_.stream_synchronize(stream_);
 }
 
 Result Mover::move(std::span<const Copy> batch) {
-  for (const Copy& copy : batch) {
-    for (const Address address : {copy.from, copy.to}) {
-      if (const Result result = check(address, copy.bytes); failed(result)) return result;
-    }
-  }
   const std::lock_guard lock(mutex_);
-  Result result = Result::success;
-  for (const Copy& copy : batch) {
-    if (!failed(result)) result = queue(copy);
-  }
+  Result result = for_each_wave(batch, [&](std::span<const Tile> wave) { return queue(wave); });
   const Result finished = api_.stream_synchronize(stream_);
   if (!failed(result)) result = finished;
   // Some bytes may have moved and others not, which only a sticky code can say.
   return !failed(result) || is_sticky(result) ? result : Result::launch_failed;
 }
 
-// The driver would refuse a bad range only at its turn, when earlier copies have run.
-Result Mover::check(Address address, Bytes bytes) const {
-  if (address + bytes < address) return Result::invalid_value;
-  for (Address at = address; at < address + bytes;) {
-    Address base = 0;
-    Bytes mapped_bytes = 0;
-    int access = 0;
-    Result result = api_.address_range(&base, &mapped_bytes, at);
-    if (!failed(result)) result = api_.pointer_attribute(&access, kPointerAccessFlags, at);
-    if (is_sticky(result)) return result;
-    if (failed(result) || access != kReadWrite) return Result::invalid_value;
-    at = base + mapped_bytes;
-  }
-  return Result::success;
-}
-
-Result Mover::queue(const Copy& copy) const {
-  const Bytes gap = std::max(copy.from, copy.to) - std::min(copy.from, copy.to);
-  if (gap == 0) return Result::success;
-  const bool direct = gap >= std::min(copy.bytes, kLargeGapBytes);
-  for (Bytes done = 0; done < copy.bytes;) {
-    const Bytes bytes = std::min(direct ? gap : kStagingBytes, copy.bytes - done);
-    // The leading end goes first, so that a piece overwrites only what has been read.
-    const Bytes offset = copy.to < copy.from ? done : copy.bytes - done - bytes;
-    const Copy piece{copy.from + offset, copy.to + offset, bytes};
-    const Result result = direct ? queue_direct(piece) : queue_staged(piece);
-    if (failed(result)) return result;
-    done += bytes;
-  }
-  return Result::success;
-}
-
-Result Mover::queue_direct(const Copy& piece) const {
-  return api_.copy(piece.to, piece.from, piece.bytes, stream_);
-}
-
-Result Mover::queue_staged(const Copy& piece) const {
-  const Result result = queue_direct({piece.from, staging_, piece.bytes});
-  return failed(result) ? result : queue_direct({staging_, piece.to, piece.bytes});
+// The driver has read pageable memory when the upload returns, so the next wave can be planned in
+// the same place while this one runs.
+Result Mover::queue(std::span<const Tile> wave) const {
+  const Result result = api_.copy_to_device(table_, wave.data(), wave.size_bytes(), stream_);
+  if (failed(result)) return result;
+  const auto blocks = static_cast<unsigned>(wave.size());
+  return api_.launch(kernel_, blocks, 1, 1, kMoverThreads, 1, 1, 0, stream_, nullptr, nullptr);
 }
 
 }  // namespace vmmref::cuda

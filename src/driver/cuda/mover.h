@@ -4,11 +4,12 @@
 #include <span>
 
 #include "driver/cuda/api.h"
+#include "driver/cuda/tiles.h"
 
 namespace vmmref::cuda {
 
-/// Driver::move for one device, made of the driver's copies, which must not overlap. The device's
-/// context must be current in every call and in the destructor.
+/// Driver::move for one device: a kernel that works in place, launched once for each wave of tiles.
+/// The device's context must be current in every call and in the destructor.
 class Mover {
  public:
   explicit Mover(const Api& api) : api_(api) {}
@@ -16,22 +17,23 @@ class Mover {
   Mover& operator=(const Mover&) = delete;
   ~Mover();
 
-  /// Acquires all that move() needs.
+  /// Acquires all that move() needs. It compiles the kernel, and may wait for the device.
   Result open();
+  /// All ranges must be accessible: the kernel would find a bad one only by losing the device.
   Result move(std::span<const Copy> batch);
 
  private:
-  Result check(Address address, Bytes bytes) const;
-  Result queue(const Copy& copy) const;
-  Result queue_direct(const Copy& piece) const;
-  Result queue_staged(const Copy& piece) const;
+  Result queue(std::span<const Tile> wave) const;
 
   const Api& api_;
-  /// Held for a whole batch, as there is one staging buffer.
+  /// Held for a whole batch, as there is one table.
   std::mutex mutex_;
   /// Non-blocking, so that a move waits for no other work. Legacy until it is opened.
   Stream stream_ = Stream::legacy;
-  Address staging_ = 0;
+  Module module_ = Module::none;
+  Function kernel_ = Function::none;
+  /// The module's room for one wave.
+  Address table_ = 0;
 };
 
 }  // namespace vmmref::cuda
