@@ -4,8 +4,9 @@
 //
 // Times are medians, taken on the host. `of_copy` is the whole call's share of the plain copy's
 // bandwidth, and `move_of_copy` that of Driver::move alone. `host_ms` is what is neither moving nor
-// mapping. `gap_by_gap_ms` is for copies that never overlap, scaled up from the first
-// `gap_by_gap_timed` of them. On the mock only `host_ms` means anything.
+// mapping. `settle_ms`, which is not part of the whole, is for learning that the gaps' frees have
+// finished. `gap_by_gap_ms` is for copies that never overlap, scaled up from the first
+// `gap_by_gap_timed` of them. On the mock only the host's own times mean anything.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -106,11 +107,14 @@ void measure(benchmark::State& state, Testbed& device, const Scene& scene) {
   const double copy_s = plain_copy_s(device, bytes);
   Meter meter(device);
   Allocator allocator(meter, Config{});
-  std::vector<double> whole_s, move_s, mapping_s, host_s;
+  std::vector<double> whole_s, move_s, mapping_s, host_s, settle_s;
   std::vector<Move> moves;
   for (int round = 0; round < (scene.is_full ? 1 : kRounds); ++round) {
     for (const Move& move : moves) must(allocator.free(move.handle));
     lay_out(device, allocator, scene.sizes);
+    // An empty dry run only waits for the frees, as a request does before it comes to compaction.
+    const PlannedRequest nothing;
+    settle_s.push_back(time_s([&] { (void)allocator.fits({&nothing, 1}).value(); }));
     std::optional<Ballast> ballast;
     if (scene.is_full) {
       must(allocator.trim());
@@ -133,7 +137,8 @@ void measure(benchmark::State& state, Testbed& device, const Scene& scene) {
                     {"batches", meter[Call::copy].calls},
                     {"mapping_ms", median(mapping_s) * 1e3},
                     {"pages_mapped", meter[Call::map].calls},
-                    {"host_ms", median(host_s) * 1e3}};
+                    {"host_ms", median(host_s) * 1e3},
+                    {"settle_ms", median(settle_s) * 1e3}};
   if (!scene.is_full) measure_gap_by_gap(state, device, moves);
 }
 

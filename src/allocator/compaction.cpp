@@ -9,6 +9,7 @@ namespace {
 struct Slide {
   Span from;
   Bytes to = 0;
+  std::uint64_t handle = 0;
 
   Span target() const { return {to, to + from.size()}; }
 };
@@ -31,7 +32,7 @@ Plan make_plan(const Arena& arena, const Backing& backing, Bytes cursor,
       if (cursor + block.size <= wall->first) break;
       cursor = wall->second.end();
     }
-    const Slide slide{{block.offset, block.end()}, cursor};
+    const Slide slide{{block.offset, block.end()}, cursor, block.handle};
     cursor += block.size;
     if (slide.to == block.offset) continue;
     if (backing.backed().contains(backing.page().touched(slide.target()))) {
@@ -123,7 +124,7 @@ class Compaction {
     }
     const Result result = context_.driver->move(context_.device, batch);
     if (const Outcome outcome = context_.check(Call::copy, result); !outcome) return outcome;
-    for (const Slide& slide : slides) relocate(arena, slide.from.begin, slide.to);
+    for (const Slide& slide : slides) relocate(arena, slide);
     return {};
   }
 
@@ -167,7 +168,8 @@ class Compaction {
     if (place.end > arena.end()) arena.grow(place.end);
     for (Bytes& offset : convoy.offsets) {
       const Bytes new_offset = offset - page_.span(convoy.pages).begin + place.begin;
-      relocate(arena, offset, new_offset);
+      const Block& block = *arena.block_at(offset);
+      relocate(arena, {{offset, block.end()}, new_offset, block.handle});
       offset = new_offset;
     }
     convoy.pages = to;
@@ -176,11 +178,13 @@ class Compaction {
     return {};
   }
 
-  void relocate(Arena& arena, Bytes from, Bytes to) {
-    const Block& block = *arena.block_at(from);
+  void relocate(Arena& arena, const Slide& slide) {
     const Address base = pools_.backing.base();
-    steps_.push_back({{block.handle, context_.device}, base + from, base + to, block.size});
-    arena.relocate(from, to);
+    steps_.push_back({{slide.handle, context_.device},
+                      base + slide.from.begin,
+                      base + slide.to,
+                      slide.from.size()});
+    arena.relocate(slide.from.begin, slide.to);
     moved_ = true;
   }
 

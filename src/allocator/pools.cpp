@@ -1,8 +1,6 @@
 #include "allocator/pools.h"
 
 #include <algorithm>
-#include <functional>
-#include <map>
 
 namespace vmmref {
 namespace {
@@ -12,37 +10,42 @@ namespace {
 /// bench_remap, where either reason alone does worse on some trace.
 std::uint64_t coldness(Pages unused) { return unused.end + 4 * unused.count(); }
 
-/// Idle runs outside `keep`, by their block's coldness and then their end. Only the largest few
-/// blocks compete, unless it takes more to have `wanted` pages.
-auto rank_idle(const Arena& arena, const PageSet& backed, std::uint64_t wanted, Pages keep) {
-  constexpr int kRivals = 16;
-  std::map<std::pair<std::uint64_t, std::uint64_t>, Pages, std::greater<>> ranked;
-  std::uint64_t idle = 0;
-  int blocks = 0;
+/// As Arena::for_each_unused, but the largest few blocks come coldest first.
+template <class Visit>
+void for_each_coldest(const Arena& arena, Visit&& visit) {
+  constexpr std::size_t kRivals = 16;
+  std::vector<Pages> rivals;
   arena.for_each_unused([&](Pages unused) {
-    for (const Pages part : {Pages{std::max(unused.begin, keep.end), unused.end},
-                             Pages{unused.begin, std::min(unused.end, keep.begin)}}) {
-      for (const Pages run : backed.present(part)) {
-        ranked[{coldness(unused), run.end}] = run;
-        idle += run.count();
-      }
-    }
-    return ++blocks < kRivals || idle < wanted;
+    rivals.push_back(unused);
+    return rivals.size() < kRivals;
   });
-  return ranked;
+  std::stable_sort(rivals.begin(), rivals.end(),
+                   [](Pages a, Pages b) { return coldness(a) > coldness(b); });
+  for (const Pages unused : rivals) {
+    if (!visit(unused)) return;
+  }
+  std::size_t seen = 0;
+  arena.for_each_unused([&](Pages unused) { return ++seen <= kRivals || visit(unused); });
 }
 
 /// Up to `wanted` idle pages outside `keep`. They come from the top of each block, since a request
 /// gets its bottom.
 std::vector<Pages> find_idle(const Pools& pools, std::uint64_t wanted, Pages keep) {
   std::vector<Pages> found;
-  for (const Arena& arena : pools.arenas) {
-    for (const auto& [rank, run] : rank_idle(arena, pools.backing.backed(), wanted, keep)) {
-      if (wanted == 0) return found;
-      const std::uint64_t taken = std::min(wanted, run.count());
-      found.push_back({run.end - taken, run.end});
+  const auto take_from = [&](Pages pages) {
+    const std::vector<Pages> runs = pools.backing.backed().present(pages);
+    for (auto run = runs.rbegin(); run != runs.rend() && wanted != 0; ++run) {
+      const std::uint64_t taken = std::min(wanted, run->count());
+      found.push_back({run->end - taken, run->end});
       wanted -= taken;
     }
+  };
+  for (const Arena& arena : pools.arenas) {
+    for_each_coldest(arena, [&](Pages unused) {
+      take_from({std::max(unused.begin, keep.end), unused.end});
+      take_from({unused.begin, std::min(unused.end, keep.begin)});
+      return wanted != 0;
+    });
   }
   return found;
 }
