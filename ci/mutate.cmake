@@ -9,6 +9,7 @@ function(vmmref_tune_for_rebuilds)
       <condition_variable> <functional> <map> <memory> <mutex> <optional> <set> <shared_mutex>
       <span> <sstream> <string> <variant> <vector>)
   endforeach()
+  set_target_properties(vmmref_allocator PROPERTIES UNITY_BUILD OFF)
   if(VMMREF_COVERAGE)
     target_compile_options(vmmref_allocator PRIVATE -fprofile-instr-generate -fcoverage-mapping)
     target_link_options(vmmref_allocator INTERFACE -fprofile-instr-generate)

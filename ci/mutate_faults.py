@@ -20,8 +20,8 @@ FAULTS = (
         "compaction-leaves-the-free-index-stale",
         "arena.cpp",
         "void Arena::relocate(Bytes from, Bytes to) {",
-        "@ struct Undo { std::set<Entry>& index; std::set<Entry> old; ~Undo() { index = old; } }"
-        " undo{index_, index_};",
+        "@ struct Undo { FreeIndex& index; Blocks::iterator old; ~Undo() { index.add(old); } }"
+        " undo{index_, (new Blocks{*holder_of(to)})->begin()};",
         program="oom-after-compaction.vmm",
     ),
     Fault(
@@ -130,9 +130,10 @@ FAULTS = (
     ),
     Fault(
         "ties-go-to-the-other-block",
-        "arena.cpp",
-        "best = &*it;",
-        "best = &*std::prev(index_.lower_bound({it->state, it->stream, it->size + 1}));",
+        "free_index.cpp",
+        "if (entry != bins[own].end()) return &*entry;",
+        "if (entry != bins[own].end())"
+        " return &*std::prev(bins[own].lower_bound({entry->first.first + 1, 0}));",
     ),
     Fault(
         "two-options-together-free-mapped-pages-with-cuMemFree",

@@ -1,6 +1,7 @@
 #include "allocator/arena.h"
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
 #include <utility>
 
@@ -8,11 +9,6 @@ namespace vmmref {
 namespace {
 
 using State = Block::State;
-
-Snapshot::IndexEntry entry_of(const Block& block) {
-  const Stream stream = block.state == State::pending ? block.stream : Stream::legacy;
-  return {block.state, stream, block.size, block.offset};
-}
 
 bool is_usable(const Block& block, Stream stream) {
   return block.state == State::clean || (block.state == State::pending && block.stream == stream);
@@ -32,10 +28,6 @@ void absorb(Block& left, const Block& right) {
   left.ticket = std::max(left.ticket, right.ticket);
 }
 
-Block part_of(const Block& free, Span span) {
-  return {span.begin, span.size(), free.state, free.stream, free.ticket};
-}
-
 /// The state that a pending or held block has reached.
 State state_now(const Block& block, const Fences& fences) {
   for (const Stream stream : block.other_streams) {
@@ -46,39 +38,60 @@ State state_now(const Block& block, const Fences& fences) {
 
 }  // namespace
 
-void Arena::list(const Block& block) { index_.insert(entry_of(block)); }
-
-void Arena::unlist(const Block& block) { index_.erase(entry_of(block)); }
-
-void Arena::merge_and_list(Blocks::iterator block) {
-  if (block != blocks_.begin() && can_merge(std::prev(block)->second, block->second)) {
-    --block;
-    unlist(block->second);
-    absorb(block->second, std::next(block)->second);
-    blocks_.erase(std::next(block));
+Arena::Arena(const Arena& other)
+    : room_(other.room_), end_(other.end_), rules_(other.rules_), blocks_(other.blocks_) {
+  for (auto block = blocks_.begin(); block != blocks_.end(); ++block) {
+    if (!block->second.is_live()) index_.add(block);
   }
-  auto next = std::next(block);
-  while (next != blocks_.end() && can_merge(block->second, next->second)) {
-    unlist(next->second);
-    absorb(block->second, next->second);
-    next = blocks_.erase(next);
-  }
-  list(block->second);
 }
 
-Block& Arena::carve(Span span) {
-  const auto next = blocks_.upper_bound(span.begin);
-  Block& hole = std::prev(next)->second;
-  unlist(hole);
-  auto after = next;
-  if (span.end < hole.end()) {
-    after = blocks_.emplace_hint(next, span.end, part_of(hole, {span.end, hole.end()}));
-    list(after->second);
+Arena::Shortcut& Arena::shortcut_for(Bytes offset) {
+  // Fibonacci hashing: the top bits of the product depend on all of the offset.
+  return shortcuts_[offset * 0x9e3779b97f4a7c15 >> std::countl_zero(shortcuts_.size() - 1)];
+}
+
+void Arena::add_shortcut(Blocks::iterator block) {
+  if (shortcuts_.size() < 4 * blocks_.size())
+    shortcuts_.assign(std::bit_ceil(8 * blocks_.size()), {});
+  shortcut_for(block->first) = {block->first, block};
+}
+
+Blocks::iterator Arena::holder_of(Bytes offset) {
+  const Shortcut& shortcut = shortcut_for(offset);
+  return shortcut.offset == offset ? shortcut.block : std::prev(blocks_.upper_bound(offset));
+}
+
+Blocks::iterator Arena::insert(Blocks::iterator next, Span span, const Block& like) {
+  const auto added = spares_.insert(blocks_, next, span.begin);
+  added->second = {span.begin, span.size(), like.state, like.stream, like.ticket};
+  return added;
+}
+
+void Arena::merge_and_list(Blocks::iterator block) {
+  auto next = std::next(block);
+  if (block != blocks_.begin()) {
+    if (const auto left = std::prev(block); can_merge(left->second, block->second)) {
+      index_.remove(left->second);
+      absorb(left->second, block->second);
+      spares_.erase(blocks_, std::exchange(block, left));
+    }
   }
-  if (span.begin == hole.offset) return hole;
-  hole.size = span.begin - hole.offset;
-  list(hole);
-  return blocks_.emplace_hint(after, span.begin, Block{})->second;
+  while (next != blocks_.end() && can_merge(block->second, next->second)) {
+    index_.remove(next->second);
+    absorb(block->second, next->second);
+    spares_.erase(blocks_, next++);
+  }
+  index_.add(block);
+}
+
+Blocks::iterator Arena::carve(Blocks::iterator hole, Span span) {
+  Block& whole = hole->second;
+  index_.remove(whole);
+  if (span.end < whole.end()) index_.add(insert(std::next(hole), {span.end, whole.end()}, whole));
+  if (span.begin == whole.offset) return hole;
+  whole.size = span.begin - whole.offset;
+  index_.add(hole);
+  return insert(std::next(hole), span);
 }
 
 bool Arena::has_live(Span span) const {
@@ -94,19 +107,10 @@ Bytes Arena::end_for(Bytes offset, Bytes size) const {
 }
 
 Arena::Spot Arena::find(Bytes size, Stream stream) const {
-  const Entry* best = nullptr;
-  for (const Entry& least :
-       {Entry{State::clean, Stream::legacy, size}, Entry{State::pending, stream, size}}) {
-    const auto it = index_.lower_bound(least);
-    if (it == index_.end() || it->state != least.state || it->stream != least.stream) continue;
-    if (best == nullptr || std::pair(it->size, it->offset) < std::pair(best->size, best->offset)) {
-      best = &*it;
-    }
-  }
-
   Spot spot{{}, end_};
-  if (best != nullptr) {
-    spot.span = {best->offset, best->offset + best->size};
+  if (const Blocks::iterator* best = index_.best_fit(size, stream)) {
+    spot.hole = *best;
+    spot.span = {(*best)->first, (*best)->second.end()};
   } else {
     const bool extends_tail = !blocks_.empty() && is_usable(blocks_.rbegin()->second, stream);
     const Bytes offset = extends_tail ? blocks_.rbegin()->first : end_;
@@ -120,24 +124,27 @@ Arena::Spot Arena::find(Bytes size, Stream stream) const {
 Block& Arena::take(const Spot& spot, Stream stream) {
   if (spot.span.begin == end_) {
     // Not grow(), which would merge the new space into a tail that is pending on another stream.
-    list(blocks_.emplace_hint(blocks_.end(), end_, Block{end_, spot.arena_end - end_})->second);
+    index_.add(insert(blocks_.end(), {end_, spot.arena_end}));
     end_ = spot.arena_end;
   } else if (spot.arena_end != end_) {
     grow(spot.arena_end);
   }
-  return carve(spot.span) = Block{spot.span.begin, spot.span.size(), State::live, stream};
+  const auto block = carve(spot.hole ? *spot.hole : holder_of(spot.span.begin), spot.span);
+  add_shortcut(block);
+  return block->second = Block{spot.span.begin, spot.span.size(), State::live, stream};
 }
 
 Block* Arena::block_at(Bytes offset) {
-  if (offset < room_.begin || offset >= end_) return nullptr;
-  return &std::prev(blocks_.upper_bound(offset))->second;
+  return offset < room_.begin || offset >= end_ ? nullptr : &holder_of(offset)->second;
 }
 
 void Arena::free(Bytes offset, Ticket ticket) {
-  const auto it = blocks_.find(offset);
+  const auto it = holder_of(offset);
+  drop_shortcut(offset);
   Block& block = it->second;
-  const State state = block.other_streams.empty() ? State::pending : State::held;
-  block = Block{offset, block.size, state, block.stream, ticket, std::move(block.other_streams)};
+  block.state = block.other_streams.empty() ? State::pending : State::held;
+  block.ticket = ticket;
+  block.requested_bytes = block.handle = block.pins = 0;
   merge_and_list(it);
 }
 
@@ -145,11 +152,11 @@ void Arena::settle(const Fences& fences) {
   // All states change before any merge, or a block could be absorbed by a neighbour that is itself
   // about to become clean, and the result would depend on the order.
   std::vector<Bytes> changed;
-  for (auto entry = index_.lower_bound({State::pending}); entry != index_.end();) {
-    Block& block = blocks_.at((entry++)->offset);
+  for (const auto entry : index_.unsettled()) {
+    Block& block = entry->second;
     const State state = state_now(block, fences);
     if (state == block.state) continue;
-    unlist(block);
+    index_.remove(block);
     block = state == State::clean
                 ? Block{block.offset, block.size}
                 : Block{block.offset, block.size, state, block.stream, block.ticket};
@@ -162,22 +169,23 @@ void Arena::settle(const Fences& fences) {
 }
 
 void Arena::relocate(Bytes from, Bytes to) {
-  const auto it = blocks_.find(from);
+  const auto it = holder_of(from);
+  drop_shortcut(from);
   Block block = std::exchange(it->second, Block{from, it->second.size});
   merge_and_list(it);
   block.offset = to;
-  Block& place = carve({to, block.end()});
-  place = std::move(block);
+  const auto place = carve(holder_of(to), {to, block.end()});
+  place->second = std::move(block);
+  add_shortcut(place);
 }
 
 void Arena::grow(Bytes new_end) {
-  merge_and_list(blocks_.emplace_hint(blocks_.end(), end_, Block{end_, new_end - end_}));
+  merge_and_list(insert(blocks_.end(), {end_, new_end}));
   end_ = new_end;
 }
 
 void Arena::shrink(Bytes new_end) {
-  carve({new_end, end_});
-  blocks_.erase(new_end);
+  spares_.erase(blocks_, carve(holder_of(new_end), {new_end, end_}));
   end_ = new_end;
 }
 
@@ -187,7 +195,7 @@ void Arena::describe(Snapshot::Pool& pool) const {
   pool.limit = room_.end;
   pool.blocks.clear();
   for (const auto& [offset, block] : blocks_) pool.blocks.push_back(block);
-  pool.index.assign(index_.begin(), index_.end());
+  index_.describe(pool.index);
 }
 
 }  // namespace vmmref

@@ -82,7 +82,7 @@ Status DeviceAllocator::allocate(const Request& request, bool movable, Allocatio
   placed.block->requested_bytes = request.bytes;
   if (movable) {
     placed.block->handle = ++last_handle_;
-    handles_.emplace_hint(handles_.end(), last_handle_, placed.address);
+    spare_handles_.insert(handles_, handles_.end(), last_handle_)->second = placed.address;
   }
   context_.stats.requested_bytes.add(request.bytes);
   context_.stats.allocated_bytes.add(placed.block->size);
@@ -95,10 +95,11 @@ Status DeviceAllocator::free(const Allocation& allocation) {
   const Lock lock(mutex_);
   Address address = allocation.address;
   if (allocation.handle != 0) {
-    const auto entry = handles_.extract(allocation.handle);
-    if (entry.empty())
+    const auto entry = handles_.find(allocation.handle);
+    if (entry == handles_.end())
       return invalid("handle " + std::to_string(allocation.handle) + " is not live");
-    address = entry.mapped();
+    address = entry->second;
+    spare_handles_.erase(handles_, entry);
   }
   if (address == 0) return {};
   const Placed placed = heap_ ? heap_->find(address) : Placed{};

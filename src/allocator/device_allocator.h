@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "allocator/heap.h"
+#include "allocator/spare_nodes.h"
 
 namespace vmmref {
 
@@ -84,6 +85,7 @@ class DeviceAllocator {
   /// Null until the device is open.
   std::unique_ptr<Heap> heap_;
   std::map<std::uint64_t, Address> handles_;
+  SpareNodes<decltype(handles_)> spare_handles_;
   std::uint64_t last_handle_ = 0;
   /// Counts what may have made room: frees, unpins, trims and moves. A waiter compares it with its
   /// value at the last attempt, so that one which lands before the wait begins is not missed.

@@ -34,7 +34,7 @@ class PoolHeap final : public Heap {
     (void)tidy();
   }
 
-  Placed take_cached(const Request& request) override {
+  [[gnu::flatten]] Placed take_cached(const Request& request) override {
     if (pools_.arenas.empty()) return {};
     Arena& arena = arena_for(request);
     const Arena::Spot spot = arena.find(size_for(request), request.stream);
@@ -76,7 +76,7 @@ class PoolHeap final : public Heap {
     return {};
   }
 
-  void free(const Placed& placed) override {
+  [[gnu::flatten]] void free(const Placed& placed) override {
     const Bytes offset = placed.block->offset;
     Arena& main = pools_.arenas.front();
     Arena& arena = offset < main.room().end ? main : pools_.arenas.back();
@@ -100,6 +100,7 @@ class PoolHeap final : public Heap {
       for (const auto& [offset, listed] : arena.blocks()) {
         if (listed.is_live()) disown_stream(*arena.block_at(offset), stream);
       }
+      arena.forget(stream);
     }
     (void)fences_.forget_idle(context_);
   }
@@ -123,8 +124,9 @@ class PoolHeap final : public Heap {
     if (const Outcome outcome = fences_.forget_idle(context_); !outcome) return outcome;
 
     // With nothing left, start afresh: the reservation may be a small one from a bad moment.
-    const auto in_use = [](const Block& block) { return block.state != Block::State::clean; };
-    if (pools_.arenas.empty() || any_block(in_use)) return {};
+    const auto is_empty = [](const Arena& arena) { return arena.is_all_clean(); };
+    if (pools_.arenas.empty() || !std::all_of(pools_.arenas.begin(), pools_.arenas.end(), is_empty))
+      return {};
     const Outcome outcome = pools_.backing.free_addresses(context_);
     if (outcome) pools_.arenas.clear();
     return outcome;
@@ -172,14 +174,6 @@ class PoolHeap final : public Heap {
 
   Arena& arena_for(const Request& request) {
     return pools_.arenas[request.bytes < context_.config.small_pool_threshold_bytes ? 1 : 0];
-  }
-
-  template <class Test>
-  bool any_block(Test test) const {
-    return std::any_of(pools_.arenas.begin(), pools_.arenas.end(), [&](const Arena& arena) {
-      return std::any_of(arena.blocks().begin(), arena.blocks().end(),
-                         [&](const auto& entry) { return test(entry.second); });
-    });
   }
 
   /// Reserves addresses for all pools at once. Each time it is refused it settles for half as many,
