@@ -16,6 +16,7 @@ vmmref_test(hot_path vmmref::allocator vmmref::mock)
 vmmref_test(program vmmref::program)
 vmmref_test(oracle vmmref::oracle)
 vmmref_test(trace vmmref::trace)
+vmmref_test(explain vmmref::explain)
 vmmref_test(recorder vmmref::recorder vmmref::oracle vmmref::trace)
 vmmref_add_program_tests(programs)
 add_subdirectory(shim)
@@ -30,7 +31,7 @@ foreach(suite cli ci)
   set_tests_properties(${suite} PROPERTIES LABELS ${suite} ENVIRONMENT VMMREF=$<TARGET_FILE:vmmref>)
 endforeach()
 # One test for each class, so that CTest shows which were skipped for want of PyTorch or RMM.
-foreach(class test_finding test_peers.Page test_peers.Torch test_peers.Rmm)
+foreach(class test_finding test_peers.Page test_peers.Torch test_peers.Rmm test_explain.Explain)
   add_test(NAME peers.${class} COMMAND Python3::Interpreter -B -m unittest ${class}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/peers)
   set_tests_properties(peers.${class} PROPERTIES LABELS peers SKIP_REGULAR_EXPRESSION "OK .skipped"

@@ -4,6 +4,7 @@
 
 #include "adapters/library_subject.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/spelling.h"
 #include "vmmref/text.h"
 
 namespace vmmref::cli {
@@ -182,6 +183,20 @@ std::vector<std::string> take_command(int& argc, char** argv) {
   return {dashes == end ? end : dashes + 1, end};
 }
 
+/// What to say after a command line that could not be parsed.
+std::string advice(const CLI::App& app) {
+  const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
+  std::vector<std::string> known;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+  }
+  for (const CLI::App* each : command.get_subcommands({})) known.push_back(each->get_name());
+  for (const std::string& word : app.remaining(true)) {
+    if (const auto meant = nearest_word(word, known)) return "; did you mean " + *meant + "?";
+  }
+  return " (see --help)";
+}
+
 int run(int argc, char** argv) {
   CLI::App app("A checked reference allocator for CUDA virtual memory.", "vmmref");
   app.set_version_flag("--version", "vmmref " VMMREF_VERSION);
@@ -205,7 +220,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::Success& done) {
     return app.exit(done);
   } catch (const CLI::ParseError& error) {
-    throw std::runtime_error(printable(error.what()) + " (see --help)");
+    throw std::runtime_error(printable(error.what()) + advice(app));
   }
   if (replay_command->parsed()) return replay(replay_arguments);
   if (check_command->parsed()) return check(check_arguments);

@@ -3,30 +3,14 @@ import re
 from xml.etree import ElementTree
 
 from command import TRACES, CommandTest
+from snapshots import MIB, snapshot
 
-MIB = 1 << 20
-BASE = 1 << 40
 HOSTILE = "</title></style><script>alert(1)</script>\"'&amp;<img src=//x>"
 TAGS = {
     *("html", "head", "meta", "title", "style", "body", "h1", "h2", "h3", "p", "span", "div"),
     *("ul", "li", "b", "i", "code", "table", "tr", "th", "td"),
     *("svg", "g", "rect", "path", "line", "text"),
 }
-
-
-def snapshot(sizes, request, filename="train.py"):
-    """One segment on a full device, and an OOM. A negative size is a hole."""
-    blocks, address = [], BASE
-    for size in sizes:
-        block = {"address": address, "size": abs(size), "state": "inactive"}
-        if size > 0:
-            frames = [{"filename": filename, "line": 7, "name": "step"}]
-            block |= {"state": "active_allocated", "requested_size": size, "frames": frames}
-        blocks.append(block)
-        address += abs(size)
-    segment = {"address": BASE, "total_size": address - BASE, "stream": 0, "blocks": blocks}
-    oom = {"action": "oom", "size": request, "stream": 0, "device_free": 0}
-    return {"segments": [segment | {"segment_type": "large"}], "device_traces": [[oom]]}
 
 
 def chart(page, label):

@@ -72,6 +72,24 @@ class Library(CommandTest):
         out, _ = self.vmmref("replay", program, "--subject", *plugin(), "--init", "plugin_init")
         self.assertIn(r"out of \x1b[31mmemory", out)
 
+    def test_shrinking_keeps_an_oom_that_the_reference_avoids(self):
+        blocks = "".join(f"alloc private{i} 1025KiB\nprobe {i + 1}\n" for i in range(8))
+        program = self.program(f"capacity 20MiB\n{blocks}alloc last 5MiB")
+        self.vmmref("shrink", program, "-o", "small.vmm", "--subject", *plugin())
+        text = (self.folder / "small.vmm").read_text()
+        self.assertTrue(text.endswith(" 5MiB\nexpect oom\n"), text)
+        self.assertNotIn("private", text)
+        self.assertNotIn("probe", text)
+        self.assertEqual(self.json("replay", "small.vmm", "--subject", *plugin())["ooms"], 1)
+        self.assertEqual(self.json("replay", "small.vmm", status=1)["ooms"], 0)
+
+    def test_a_shrunk_violation_has_no_address_and_expects_it(self):
+        wrong = plugin(free="free_twice_if_large")
+        program = self.program("alloc a 1\nalloc b 77777 stream=2\nfree a")
+        out, _ = self.vmmref("shrink", program, "-o", "-", "--subject", *wrong)
+        body = "vmmref-program 1\nalloc b0 64KiB\nexpect violation legal-calls\n"
+        self.assertEqual(out, "# legal-calls.cuMemFree\n" + body)
+
     def test_a_comparison_counts_the_ooms_that_the_reference_avoids(self):
         # cudaMalloc gives whole pages to each large block, and the reference packs them.
         program = self.program("capacity 6MiB\nalloc a 3MiB\nalloc b 3MiB\nprobe 7MiB")

@@ -128,7 +128,7 @@ int check(const CheckArguments& arguments) {
   check.programs = result.programs;
   check.operations = result.operations;
   check.unmodelled = result.unmodelled;
-  fmt::print("{}", arguments.json ? check_json(check) : check_text(check));
+  print_report(arguments.json ? check_json(check) : check_text(check));
   if (result.sweep_cut_short)
     fmt::print(stderr, "note: the sweep was not finished; raise --seconds\n");
   if (arguments.junit) write_file(*arguments.junit, check_junit(check));

@@ -54,7 +54,7 @@ int compare(const CompareArguments& arguments) {
     comparison.rows.push_back({subject.title, program.config, std::move(result)});
   }
   progress.clear();
-  fmt::print("{}", arguments.json ? comparison_json(comparison) : comparison_text(comparison));
+  print_report(arguments.json ? comparison_json(comparison) : comparison_text(comparison));
   return sound ? kDone : kFailed;
 }
 

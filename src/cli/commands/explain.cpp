@@ -81,7 +81,7 @@ int explain(const ExplainArguments& arguments) {
 
   if (arguments.html) write_file(*arguments.html, explain_html(explanation));
   if (arguments.html != "-") {
-    fmt::print("{}", arguments.json ? explain_json(explanation) : explain_text(explanation));
+    print_report(arguments.json ? explain_json(explanation) : explain_text(explanation));
   }
   return kDone;
 }

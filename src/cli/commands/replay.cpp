@@ -67,7 +67,7 @@ int replay(const ReplayArguments& arguments) {
   progress.clear();
   require_modelled(replay.result);
   if (arguments.export_snapshot) write_file(*arguments.export_snapshot, pickle);
-  fmt::print("{}", arguments.json ? replay_json(replay) : replay_text(replay));
+  print_report(arguments.json ? replay_json(replay) : replay_text(replay));
   if (subject.is_reference) print_usage_log(replay, arguments.json);
   return replay.result.passed() ? kDone : kFailed;
 }

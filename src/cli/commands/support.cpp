@@ -7,6 +7,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "program/text_file.h"
 #include "vmmref/text.h"
 
 namespace vmmref::cli {
@@ -65,6 +66,27 @@ void write_file(const std::string& path, std::string_view contents) {
   const std::string reason = std::strerror(errno);
   if (!in_place) std::remove(draft.c_str());
   throw InputError(fmt::format("cannot write {}: {}", printable(path), reason));
+}
+
+void print_report(std::string_view text) {
+  constexpr const char* kRed = "1;31";
+  constexpr std::array<std::pair<std::string_view, const char*>, 5> kLeads{{{"FINDING", kRed},
+                                                                            {"VIOLATION", kRed},
+                                                                            {"UNMET", kRed},
+                                                                            {"No violation", "32"},
+                                                                            {"Verdict:", "1"}}};
+  const char* refusal = std::getenv("NO_COLOR");
+  if (isatty(STDOUT_FILENO) == 0 || (refusal != nullptr && *refusal != 0))
+    return fmt::print("{}", text);
+  while (!text.empty()) {
+    std::string_view line = take_line(text);
+    for (const auto& [lead, colour] : kLeads) {
+      if (!line.starts_with(lead)) continue;
+      fmt::print("\x1b[{}m{}\x1b[0m", colour, lead);
+      line.remove_prefix(lead.size());
+    }
+    fmt::print("{}\n", line);
+  }
 }
 
 void catch_interrupts() {

@@ -23,6 +23,10 @@ void require_folder_of(const std::filesystem::path& file);
 /// Writes the whole file or leaves it as it was. "-" is standard output.
 void write_file(const std::string& path, std::string_view contents);
 
+/// Prints a report. On a terminal, and unless NO_COLOR is set, the words that lead its most
+/// important lines are coloured.
+void print_report(std::string_view text);
+
 /// From now on, Ctrl-C and SIGTERM only set a flag, until a second one comes.
 void catch_interrupts();
 bool interrupted();

@@ -1,0 +1,38 @@
+"""Includes point up the list of layers in docs/architecture.md, and never down."""
+
+import re
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SOURCES = ROOT / "src"
+
+
+def layers():
+    table = (ROOT / "docs/architecture.md").read_text().split("| Folder in `src/`")[1]
+    rows = table.split("\n\n")[0].splitlines()[2:]
+    return [name for row in rows for name in re.findall(r"`(\w+)/`", row.split("|")[1])]
+
+
+def includes(folder):
+    for file in [*folder.rglob("*.h"), *folder.rglob("*.cpp")]:
+        for name in re.findall(r'^#include ["<](.*)[">]', file.read_text(), re.MULTILINE):
+            yield file.relative_to(ROOT), name
+
+
+class Layers(unittest.TestCase):
+    def test_every_folder_is_a_layer_and_includes_only_from_those_above(self):
+        order = layers()
+        self.assertCountEqual(order, [path.name for path in SOURCES.iterdir() if path.is_dir()])
+        for place, layer in enumerate(order):
+            for file, name in includes(SOURCES / layer):
+                self.assertNotIn(name.split("/")[0], order[place + 1 :], f"{file} includes {name}")
+
+    def test_the_allocator_knows_only_the_driver_interface_and_the_standard_library(self):
+        public = "allocator|config|driver|fault|oom_report|snapshot|stats|status|text"
+        for file, name in includes(SOURCES / "allocator"):
+            self.assertRegex(name, rf"^(\w+|allocator/\w+\.h|vmmref/({public})\.h)$", file)
+
+    def test_public_headers_include_no_private_one(self):
+        for file, name in includes(ROOT / "include"):
+            self.assertNotIn(name.split("/")[0], layers(), f"{file} includes {name}")
