@@ -11,11 +11,11 @@ Expected<Address> DeviceMemory::allocate(Bytes bytes, Stream stream) {
   const Request request{bytes, stream, device_};
   std::shared_lock shared(mutex_);
   Expected<Address> address = allocator_.allocate(request);
-  if (address.ok() || address.status().report() == nullptr || !can_collect()) return address;
+  if (address.ok() || !can_relieve(address.status())) return address;
   shared.unlock();
   {
     const std::lock_guard lock(mutex_);
-    if (Status status = collect(); !status.ok()) return status;
+    if (Status status = trim_now(); !status.ok()) return status;
   }
   shared.lock();
   return allocator_.allocate(request);
@@ -23,9 +23,9 @@ Expected<Address> DeviceMemory::allocate(Bytes bytes, Stream stream) {
 
 Expected<Address> DeviceMemory::allocate_captured(Bytes bytes, Stream stream) {
   const std::lock_guard lock(mutex_);
-  for (auto capture = captures_.rbegin(); capture != captures_.rend(); ++capture) {
-    if (capture->claims(stream)) return take(pools_[capture->pool], bytes, stream);
-  }
+  const auto capture = std::find_if(captures_.rbegin(), captures_.rend(),
+                                    [&](const Capture& each) { return each.claims(stream); });
+  if (capture != captures_.rend()) return take(pools_[capture->pool], bytes, stream);
   return Status(Status::Code::invalid_argument,
                 "cannot allocate on a stream whose graph capture PyTorch did not begin, as the "
                 "graph's lifetime is unknown; use torch.cuda.graph, or allocate beforehand");
@@ -43,8 +43,8 @@ Expected<Address> DeviceMemory::take(Pool& pool, Bytes bytes, Stream stream) {
   const Bytes size = round_up(bytes, alignment_);
   if (const std::optional<Address> address = pool.memory.take(size, stream)) return *address;
   Expected<Address> chunk = allocator_.allocate({bytes, stream, device_});
-  if (chunk.status().report() != nullptr && can_collect()) {
-    if (Status status = collect(); !status.ok()) return status;
+  if (can_relieve(chunk.status())) {
+    if (Status status = trim_now(); !status.ok()) return status;
     chunk = allocator_.allocate({bytes, stream, device_});
   }
   if (chunk.ok()) pool.memory.add(chunk.value(), size, stream);
@@ -104,6 +104,12 @@ bool DeviceMemory::can_collect() const {
                                           [](const auto& each) { return each.second.users == 0; });
 }
 
+/// A trim gives released pools back, and lets an empty allocator reserve its addresses anew.
+bool DeviceMemory::can_relieve(const Status& failure) const {
+  return failure.code() == Status::Code::out_of_addresses ||
+         (failure.code() == Status::Code::out_of_memory && can_collect());
+}
+
 Status DeviceMemory::collect() {
   if (!can_collect()) return {};
   if (Status status = allocator_.open(device_); !status.ok()) return status;
@@ -132,6 +138,10 @@ Status DeviceMemory::collect() {
 
 Status DeviceMemory::trim() {
   const std::lock_guard lock(mutex_);
+  return trim_now();
+}
+
+Status DeviceMemory::trim_now() {
   if (!captures_.empty()) return {};
   const Status collected = collect();
   return collected.ok() ? allocator_.trim(device_) : collected;
@@ -144,13 +154,17 @@ FreeBlocks DeviceMemory::free_in_pools() {
   return sum;
 }
 
+Status DeviceMemory::wait_for_frees() {
+  // That is all that a dry run of nothing does.
+  const PlannedRequest nothing{{.device = device_}};
+  return allocator_.fits({&nothing, 1}).status();
+}
+
 Status DeviceMemory::begin_capture(PoolId pool, std::function<bool(Stream)> claims) {
   const std::lock_guard lock(mutex_);
   if (captures_.empty()) {
     if (Status status = collect(); !status.ok()) return status;
-    // A dry run of nothing only waits for the unfinished frees.
-    const PlannedRequest nothing{{.device = device_}};
-    if (Status status = allocator_.fits({&nothing, 1}).status(); !status.ok()) return status;
+    if (Status status = wait_for_frees(); !status.ok()) return status;
   }
   ++pools_[pool].users;
   captures_.push_back({pool, std::move(claims), std::this_thread::get_id()});

@@ -37,6 +37,7 @@ class DeviceMemory {
   bool record_stream(Address address, Stream stream);
   /// Does nothing while a capture is open.
   Status trim();
+  Status wait_for_frees();
   /// What the graphs' pools have free, which to the allocator is allocated.
   FreeBlocks free_in_pools();
 
@@ -65,9 +66,11 @@ class DeviceMemory {
   // These need the lock; those that are not const, exclusively.
   const Pool* holder_of(Address address) const;
   bool can_collect() const;
+  bool can_relieve(const Status& failure) const;
   Expected<Address> take(Pool& pool, Bytes bytes, Stream stream);
   Status free_now(Address address);
   Status collect();
+  Status trim_now();
 
   Allocator& allocator_;
   Driver& driver_;

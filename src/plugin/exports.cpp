@@ -41,6 +41,7 @@ struct Process {
 std::mutex starting;
 Config settings{.alignment_bytes = kTorchAlignmentBytes};
 std::atomic<Process*> started = nullptr;
+thread_local std::string last_refusal;
 
 void print_usage() {
   Process& own = *started;
@@ -146,6 +147,8 @@ void vmmref_subject_record_stream(void* pointer, CUstream_st* stream) {
 }
 
 void vmmref_subject_free_space(int device, size_t* total, size_t* largest) {
+  // An OOM report comes after this wait, which lets free blocks merge.
+  (void)process().on(device).wait_for_frees();
   Snapshot snapshot;
   process().allocator.take_snapshot(snapshot, device);
   const OomReport report = measure_free_space(snapshot, false);
@@ -165,10 +168,9 @@ void vmmref_subject_pool_release(int pool, int device) {
 
 /// Null stands for VMMREF_ALLOC_CONF. Gives null, or what is wrong.
 const char* vmmref_torch_configure(const char* config) {
-  thread_local std::string message;
   const Status status = configure(config);
-  message = status.message();
-  return status.ok() ? nullptr : message.c_str();
+  last_refusal = status.message();
+  return status.ok() ? nullptr : last_refusal.c_str();
 }
 
 void vmmref_torch_empty_cache() {

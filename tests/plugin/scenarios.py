@@ -94,9 +94,9 @@ def exit_with_live_tensors():
 
 
 def peers():
+    use_allocator()
     if torch.cuda.device_count() < 2 or not torch.cuda.can_device_access_peer(0, 1):
         sys.exit(77)
-    use_allocator()
     # The first is mapped before the second device is in use.
     tensors = [torch.empty(MIB, device=f"cuda:{device}") for device in (0, 1, 0)]
     for tensor in tensors:

@@ -28,6 +28,20 @@ class Check(CommandTest):
         )
         self.assertEqual(self.json("replay", program, "--subject", LIBRARY)["violations"], [])
 
+    def test_free_space_is_that_after_unfinished_frees(self):
+        program = self.program(
+            "capacity 32MiB\nlimits strict\nalloc a 256 stream=1\nalloc b 2MiB\nfree b\nfree a\n"
+            "fail cuStreamSynchronize 2\nalloc c 28.5MiB stream=1\n"
+        )
+        self.assertEqual(self.json("replay", program, "--subject", LIBRARY)["violations"], [])
+
+    def test_a_small_reservation_from_a_bad_moment_is_replaced(self):
+        program = self.program(
+            "capacity 16MiB\ndriver addresses=36MiB\nalloc a 256\nfree a\nalloc b 6MiB device=1\n"
+            "trim device=0\nalloc c 6MiB device=1\nexpect ok\n"
+        )
+        self.assertEqual(self.json("replay", program, "--subject", LIBRARY)["violations"], [])
+
     def test_a_pool_whose_device_could_not_be_opened_is_released(self):
         program = self.program(
             "limits strict\nfail cuDevicePrimaryCtxRetain 1\nalloc a 256 pool=1\n"
