@@ -2,9 +2,10 @@
 //
 //   bench_remap [benchmark flags] mock|cuda [TRACE...]
 //
-// The device is the smallest that serves the trace, or a multiple of the trace's peak. The time and
-// the counts are those of the driver's calls from the moment that the device is full. In a `busy`
-// run no fence fires before it is asked about again, as when the host is ahead of the GPU.
+// The device is the smallest that serves the trace, or so many thousandths of the trace's peak. The
+// time and the counts are those of the driver's calls from the request that fills the device on, so
+// `maps` exceeds the remapped `pages` by that request's new ones. In a `busy` run no fence fires
+// before it is asked about again, as when the host is ahead of the GPU.
 #include <set>
 
 #include "gpu_support.h"
