@@ -2,7 +2,8 @@
 
 import pickle
 
-from peers import SITE, TORCH, CommandTest, needs_torch
+from peers import SITE, TORCH, CommandTest, needs_torch  # isort: split
+from pages import run_console_examples
 from snapshots import MIB, real
 
 WITH_TORCH = ("--torch", SITE) if SITE else ()
@@ -47,3 +48,6 @@ class Explain(CommandTest):
         theirs = self.json("replay", "s", "--subject", TORCH)
         self.assertEqual((theirs["ooms"], theirs["capacity_bytes"] // MIB), (1, 7949))
         self.assertEqual(self.json("replay", "s", status=1)["ooms"], 0)
+
+    def test_the_docs_show_what_the_commands_print(self):
+        run_console_examples(self, needing_torch=True, env={"PYTHONPATH": SITE} if SITE else None)
