@@ -38,9 +38,9 @@ class FreeIndex {
   /// Calls `visit(block)` with each clean block, largest first, while it says true.
   template <class Visit>
   void for_each_clean(Visit&& visit) const {
-    for (auto bin = clean_.bins.rbegin(); bin != clean_.bins.rend(); ++bin) {
-      for (auto entry = bin->rbegin(); entry != bin->rend(); ++entry) {
-        if (!visit(entry->second->second)) return;
+    for (std::size_t bin = kBins; bin-- != 0;) {
+      for (auto entry = clean_.bins[bin].end(); entry != clean_.bins[bin].begin();) {
+        if (!visit((--entry)->second->second)) return;
       }
     }
   }

@@ -217,7 +217,7 @@ TEST_F(Mirror, ARangeOverReservationsThatAdjoinOnlyOnTheMockIsNoted) {
 }
 
 TEST_F(Mirror, AHintKeepsReservationsAdjoiningOnBothSides) {
-  const Address upper = backed(*mirror, kPage, TiB);
+  const Address upper = backed(*mirror, kPage, 16 * TiB);
   ASSERT_EQ(backed(*mirror, kPage, upper - kPage), upper - kPage);
   EXPECT_EQ(mirror->fill(0, upper - kPage, 2 * kPage, kRed, Stream::legacy), Result::success);
 }

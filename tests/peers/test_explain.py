@@ -2,7 +2,9 @@
 
 import pickle
 
-from peers import SITE, TORCH, CommandTest, needs_torch  # isort: split
+from peers import SITE, TORCH, CommandTest, needs_torch
+
+# isort: split
 from pages import run_console_examples
 from snapshots import MIB, real
 
