@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu, and does nothing if nothing is.
-# Usage: ci/install-packages.sh [build] [test] [bench] [lint] [fuzz] [mutate]
+# Usage: ci/install-packages.sh [build] [test] [bench] [package] [lint] [fuzz] [mutate]
 set -euo pipefail
 
 declare -A groups=(
   [build]="g++ make cmake libboost-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev"
-  [test]="libgtest-dev librapidcheck-dev python3"
+  [test]="libgmock-dev libgtest-dev librapidcheck-dev python3"
   [bench]="libbenchmark-dev"
+  [package]="python3-venv"
   [lint]="libbenchmark-dev clang-format clang-tidy git python3-venv"
   [mutate]="clang libclang-rt-dev llvm lld ninja-build ccache libgtest-dev librapidcheck-dev python3"
   [fuzz]="clang libclang-rt-dev llvm python3"

@@ -1,28 +1,50 @@
 # One target for each layer. A layer links only those above it in this file.
 
-# vmmref_layer(NAME GLOB [LIBRARY...]) makes vmmref::NAME from the sources that GLOB matches.
+include_directories(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+# Our own tests use the private headers, and with them fmt. A parent project sees neither.
+if(PROJECT_IS_TOP_LEVEL)
+  set(inner_scope PUBLIC)
+else()
+  set(inner_scope PRIVATE)
+endif()
+# Set below, for the layers that use fmt.
+set(formatting "")
+
+# vmmref_layer(NAME GLOB [LIBRARY...]) makes vmmref::NAME from the sources that GLOB matches, if a
+# chosen component needs it.
 function(vmmref_layer name glob)
+  if(NOT vmmref_builds_command AND NOT name IN_LIST vmmref_layers)
+    return()
+  endif()
   file(GLOB sources CONFIGURE_DEPENDS ${glob})
   add_library(vmmref_${name} STATIC ${sources})
   add_library(vmmref::${name} ALIAS vmmref_${name})
-  target_include_directories(vmmref_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
-                                                   ${PROJECT_SOURCE_DIR}/src)
+  set_target_properties(vmmref_${name} PROPERTIES EXPORT_NAME ${name})
+  target_include_directories(vmmref_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                             ${inner_scope} $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
   target_compile_features(vmmref_${name} PUBLIC cxx_std_20)
-  target_link_libraries(vmmref_${name} PUBLIC ${ARGN})
+  target_link_libraries(vmmref_${name} PUBLIC ${ARGN} ${inner_scope} ${formatting})
 endfunction()
 
 vmmref_layer(driver "driver/*.cpp" Threads::Threads)
 vmmref_layer(mock "driver/mock/*.cpp" vmmref::driver)
-target_include_directories(vmmref_mock SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
+if(TARGET vmmref_mock)
+  target_include_directories(vmmref_mock SYSTEM PRIVATE ${VMMREF_BOOST_INCLUDE_DIR})
+endif()
 vmmref_layer(cuda "driver/cuda/*.cpp" vmmref::driver ${CMAKE_DL_LIBS})
 vmmref_layer(mirror "driver/mirror/*.cpp" vmmref::mock)
 vmmref_layer(allocator "allocator/*.cpp" vmmref::driver)
 # As one unit, and with its own functions not replaceable at load time, the cached path is inlined.
 set_target_properties(vmmref_allocator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(vmmref_allocator PRIVATE -fno-semantic-interposition)
-vmmref_layer(program "program/*.cpp" vmmref::allocator ${VMMREF_FMT_TARGET})
+set(formatting ${vmmref_fmt})
+vmmref_layer(program "program/*.cpp" vmmref::allocator)
 vmmref_layer(recorder "recorder/*.cpp" vmmref::program)
 vmmref_layer(oracle "oracle/*.cpp" vmmref::program vmmref::mirror)
+if(NOT vmmref_builds_command)
+  return()
+endif()
+
 vmmref_layer(trace "trace/*.cpp" vmmref::program ZLIB::ZLIB nlohmann_json::nlohmann_json)
 vmmref_layer(explain "explain/*.cpp" vmmref::oracle vmmref::trace)
 vmmref_layer(report "report/*.cpp" vmmref::explain nlohmann_json::nlohmann_json)
@@ -40,6 +62,6 @@ vmmref_layer(commands "cli/commands/*.cpp" vmmref::report vmmref::adapters vmmre
 add_executable(vmmref cli/main.cpp)
 add_executable(vmmref::vmmref ALIAS vmmref)
 add_dependencies(vmmref vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13)
-target_link_libraries(vmmref PRIVATE vmmref::commands CLI11::CLI11)
+target_link_libraries(vmmref PRIVATE vmmref::commands CLI11::CLI11 ${formatting})
 target_compile_definitions(vmmref PRIVATE VMMREF_VERSION="${PROJECT_VERSION}")
 set_target_properties(vmmref PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -47,3 +47,18 @@ foreach(suite check torch)
   set_tests_properties(plugin.${suite} PROPERTIES LABELS plugin ENVIRONMENT "${environment}"
                        SKIP_REGULAR_EXPRESSION "needs PyTorch and a GPU")
 endforeach()
+
+if(TARGET GTest::gmock)
+  vmmref_test(package vmmref::oracle GTest::gmock)
+else()
+  add_test(NAME matchers COMMAND ${CMAKE_COMMAND} -E echo "GoogleMock is not installed")
+  set_tests_properties(matchers PROPERTIES LABELS package SKIP_REGULAR_EXPRESSION "not installed")
+endif()
+foreach(suite reports oom gpu)
+  add_test(NAME python.${suite} COMMAND Python3::Interpreter -B -m unittest -v test_${suite}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set(environment VMMREF_HOME=${PROJECT_BINARY_DIR} PYTHONPATH=${PROJECT_SOURCE_DIR}/python
+                  VMMREF_TEST_PLUGIN=$<TARGET_FILE:cli_plugin>)
+  set_tests_properties(python.${suite} PROPERTIES LABELS python ENVIRONMENT "${environment}"
+                       SKIP_REGULAR_EXPRESSION "needs PyTorch and a GPU")
+endforeach()

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "oracle/run_result.h"
-#include "oracle/subject.h"
+#include "vmmref/oracle_subject.h"
 #include "vmmref/testbed.h"
 
 namespace vmmref {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "oracle/subject.h"
+#include "vmmref/oracle_subject.h"
 
 namespace vmmref {
 

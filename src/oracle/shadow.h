@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "oracle/subject.h"
+#include "vmmref/oracle_subject.h"
 #include "vmmref/testbed.h"
 
 namespace vmmref {

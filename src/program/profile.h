@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "vmmref/abilities.h"
 #include "vmmref/program.h"
 
 namespace vmmref {
@@ -29,15 +30,6 @@ constexpr bool includes(FaultSet faults, Call call) {
   return faults == FaultSet::all ||
          (faults == FaultSet::memory && (acquires(call) || gives_back || call == Call::copy));
 }
-
-/// The optional parts of the interface of a subject library that a subject has.
-struct Abilities {
-  bool trim = false;
-  bool stats = false;
-  bool record_stream = false;
-  bool free_space = false;
-  bool pools = false;
-};
 
 struct Profile {
   /// Somebody else's allocator, as a first look at it found it.

@@ -48,3 +48,27 @@ endforeach()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
 file(CREATE_LINK libcuda.so.1 ${PROJECT_BINARY_DIR}/lib/vmmref/libcuda.so SYMBOLIC)
 file(CREATE_LINK libcudart.so.13 ${PROJECT_BINARY_DIR}/lib/vmmref/libcudart.so SYMBOLIC)
+
+# An installation has libraries in place of those links. A wheel would turn a link into a copy, and
+# dlopen("libcuda.so") would then load a second driver. These have the stand-in's soname and names,
+# and as ELF filters they send each lookup on to it.
+function(vmmref_forwarder name file_name soversion)
+  set(target vmmref_forwarder_${name})
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  set(soname lib${file_name}.so.${soversion})
+  file(CONFIGURE OUTPUT ${generated}/forwarder.cpp CONTENT [[
+#define VMMREF_STUB(name) extern "C" void name() { __builtin_trap(); }
+#include "stubs.inc"
+]])
+  add_library(${target} SHARED ${generated}/forwarder.cpp)
+  target_compile_options(${target} PRIVATE -O0 -g0 -fno-sanitize=all)
+  file(CONFIGURE OUTPUT ${generated}/forwarder.flags
+       CONTENT "-soname ${soname} --filter $ORIGIN/${soname}\n")
+  target_link_options(${target} PRIVATE LINKER:--version-script=${generated}/exports.map
+                                        LINKER:@${generated}/forwarder.flags)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file_name} NO_SONAME ON
+                                             LIBRARY_OUTPUT_DIRECTORY ${generated})
+endfunction()
+
+vmmref_forwarder(cuda cuda 1)
+vmmref_forwarder(cudart13 cudart 13)

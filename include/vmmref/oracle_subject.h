@@ -1,4 +1,4 @@
-// An allocator under test.
+// An allocator under test, as a C++ class. For a shared library, see subject.h.
 #pragma once
 
 #include <functional>
@@ -8,8 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "program/profile.h"
+#include "vmmref/abilities.h"
 #include "vmmref/allocator.h"
+#include "vmmref/program.h"
 
 namespace vmmref {
 

@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Tries the wheel, `cmake --install` with find_package, and FetchContent, all outside the checkout.
+# The first two take their binaries from build/release.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+checkout=$PWD
+ci/install-packages.sh test package
+cmake --preset release --log-level=WARNING -DVMMREF_FMT_TARGET=fmt::fmt-header-only >/dev/null
+cmake --build --preset release -j "$(nproc)" >/dev/null
+work=$(mktemp -d)
+# scikit-build-core rewrites the cache of the folder that it builds in.
+cp build/release/CMakeCache.txt "$work"
+clean_up() {
+  wait
+  cp "$work/CMakeCache.txt" "$checkout/build/release"
+  rm -rf "$work" "$checkout/build/release/.skbuild-info.json"
+}
+trap clean_up EXIT
+
+# consumer NAME CMAKE_ARGUMENT... builds and tests tests/package/consumer.
+consumer() {
+  local build=$work/$1 absent=(fmt CLI11 nlohmann_json ZLIB)
+  absent=("${absent[@]/#/-DCMAKE_DISABLE_FIND_PACKAGE_}")
+  cmake -S tests/package/consumer -B "$build" --log-level=WARNING --no-warn-unused-cli \
+    -DCMAKE_CXX_FLAGS=-O0 "${absent[@]/%/=ON}" "${@:2}"
+  cmake --build "$build" >/dev/null
+  ctest --test-dir "$build" --output-on-failure --no-tests=error | grep -Ev '^ *Start |Passed'
+}
+consumer fetched -DFETCH=ON -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
+  -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON &
+fetching=$!
+
+cmake --install build/release --prefix "$work/first place" >/dev/null
+mv "$work/first place" "$work/prefix"
+consumer found -DCMAKE_PREFIX_PATH="$work/prefix"
+
+python3 -m venv "$work/venv"
+CMAKE_GENERATOR=$(sed -n 's/^CMAKE_GENERATOR:INTERNAL=//p' "$work/CMakeCache.txt") \
+  "$work/venv/bin/pip" wheel --quiet --disable-pip-version-check --wheel-dir "$work" \
+  --config-settings build-dir=build/release .
+"$work/venv/bin/pip" install --quiet --disable-pip-version-check --no-index "$work"/vmmref-*.whl
+
+cd "$work"
+unset VMMREF_HOME PYTHONPATH
+export PATH=$work/venv/bin:$PATH VMMREF_TEST_PLUGIN=$work/plugin.so
+c++ -shared -fPIC -o plugin.so "$checkout/tests/cli/plugin.cpp" \
+  -L venv/lib/python3*/site-packages/vmmref/lib/vmmref -lcudart
+python -B -m unittest discover "$checkout/tests/package"
+python -B -m unittest discover "$checkout/tests/python" test_reports.py
+prefix/bin/vmmref check plugin.so --alloc plugin_alloc --free plugin_free --seconds 0.2
+wait "$fetching"

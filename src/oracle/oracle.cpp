@@ -1,0 +1,93 @@
+#include "vmmref/oracle.h"
+
+#include <algorithm>
+#include <ostream>
+
+#include "oracle/execute.h"
+#include "oracle/reference_subject.h"
+#include "oracle/state_checks.h"
+#include "vmmref/text.h"
+
+namespace vmmref::oracle {
+namespace {
+
+Problem problem_at(const Program& program, std::size_t op_index, std::string_view invariant,
+                   const std::string& message) {
+  if (op_index >= program.ops.size()) return {std::string(invariant), message};
+  return {std::string(invariant), message, op_index, to_text(program.ops[op_index], program)};
+}
+
+void add_once(Outcome& outcome, Invariant invariant, const std::string& message) {
+  outcome.passed = false;
+  const auto same = [&](const Problem& known) { return known.invariant == name_of(invariant); };
+  if (std::any_of(outcome.violations.begin(), outcome.violations.end(), same)) return;
+  outcome.violations.push_back({std::string(name_of(invariant)), message});
+}
+
+template <class Check>
+bool holds(Outcome& outcome, int device, Check&& check) {
+  try {
+    check();
+    return true;
+  } catch (const Violation& violation) {
+    add_once(outcome, violation.invariant, fmt::format("device {}: {}", device, violation.message));
+    return false;
+  }
+}
+
+}  // namespace
+
+Outcome run(const Program& program) { return run(program, reference_subject()); }
+
+Outcome run(const Program& program, const SubjectFactory& factory) {
+  const RunResult result = run_program(program, in_process(factory));
+  Outcome outcome{.passed = result.passed(),
+                  .leaks_checked = !result.stopped && result.abilities.trim,
+                  .operations = result.operations,
+                  .ooms = result.ooms};
+  for (const Violation& violation : result.violations) {
+    outcome.violations.push_back(
+        problem_at(program, violation.op_index, name_of(violation.invariant), violation.message));
+  }
+  for (const Remark& remark : result.unmet) {
+    outcome.unmet.push_back(problem_at(program, remark.op_index, "expect", remark.message));
+  }
+  return outcome;
+}
+
+Outcome inspect(MockDriver& mock) {
+  Outcome outcome;
+  for (const Note& note : mock.take_notes()) {
+    const bool race = note.kind == Note::Kind::race;
+    add_once(outcome, race ? Invariant::ordered : Invariant::legal_calls, note.text);
+  }
+  return outcome;
+}
+
+Outcome inspect(MockDriver& mock, const Allocator& allocator, const Config& config) {
+  Outcome outcome = inspect(mock);
+  Snapshot state;
+  DriverView view;
+  for (int device = 0; device < mock.config().devices; ++device) {
+    allocator.take_snapshot(state, device);
+    if (!holds(outcome, device, [&] { check_tiling(state, config); })) continue;
+    holds(outcome, device, [&] { check_coalesced(state); });
+    holds(outcome, device, [&] { check_free_index(state); });
+    holds(outcome, device, [&] { check_backing(state, mock, device, view); });
+  }
+  return outcome;
+}
+
+std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
+  if (outcome.violations.empty() && outcome.unmet.empty()) return out << "no violation";
+  for (const std::vector<Problem>* problems : {&outcome.violations, &outcome.unmet}) {
+    for (const Problem& problem : *problems) {
+      out << "\n  " << problem.invariant;
+      if (problem.op_index) out << ", at '" << printable(problem.operation) << "'";
+      out << ": " << printable(problem.message);
+    }
+  }
+  return out;
+}
+
+}  // namespace vmmref::oracle
