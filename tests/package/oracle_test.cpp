@@ -112,6 +112,17 @@ TEST(Inspect, FollowsAnAllocatorThroughItsLife) {
   EXPECT_THAT(mock, NothingLeaked());
 }
 
+TEST(Inspect, PassesAnAllocatorAfterAFailedMapping) {
+  MockDriver mock({.capacity_bytes = 8 * MiB});
+  {
+    Allocator allocator(mock, Config{});
+    mock.inject({.call = Call::map, .nth = 2});
+    EXPECT_FALSE(allocator.allocate({4 * MiB}).ok());
+    EXPECT_THAT(oracle::inspect(mock, allocator), AllInvariantsHold());
+  }
+  EXPECT_THAT(mock, NothingLeaked());
+}
+
 TEST(Inspect, SeesAPageThatWasTakenAway) {
   MockDriver mock;
   Allocator allocator(mock, Config{});

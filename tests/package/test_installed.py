@@ -14,7 +14,9 @@ SUPPORT = HOME / "lib" / "vmmref"
 
 
 def output(*command):
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 class Installed(unittest.TestCase):
