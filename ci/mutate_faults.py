@@ -131,9 +131,8 @@ FAULTS = (
     Fault(
         "ties-go-to-the-other-block",
         "free_index.cpp",
-        "if (entry != bins[own].end()) return &*entry;",
-        "if (entry != bins[own].end())"
-        " return &*std::prev(bins[own].lower_bound({entry->first.first + 1, 0}));",
+        "entry != bin.end()) return &*entry;",
+        "entry != bin.end()) return &*std::prev(bin.lower_bound({entry->first.first + 1, 0}));",
     ),
     Fault(
         "two-options-together-free-mapped-pages-with-cuMemFree",

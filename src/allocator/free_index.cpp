@@ -24,16 +24,16 @@ std::size_t FreeIndex::Shelf::next_used(std::size_t bin) const {
 
 const FreeIndex::Bin::value_type* FreeIndex::Shelf::best_fit(Bytes size) const {
   const std::size_t own = bin_of(size);
-  const auto entry = bins[own].lower_bound({size, 0});
-  if (entry != bins[own].end()) return &*entry;
+  const Bin& bin = (*this)[own];
+  if (const auto entry = bin.lower_bound({size, 0}); entry != bin.end()) return &*entry;
   const std::size_t larger = next_used(own + 1);
-  return larger == kBins ? nullptr : &*bins[larger].begin();
+  return larger == kBins ? nullptr : &*(*this)[larger].begin();
 }
 
 template <class Visit>
 void FreeIndex::Shelf::for_each(Visit&& visit) const {
   for (std::size_t bin = next_used(0); bin != kBins; bin = next_used(bin + 1)) {
-    for (const Bin::value_type& entry : bins[bin]) visit(entry);
+    for (const Bin::value_type& entry : (*this)[bin]) visit(entry);
   }
 }
 
@@ -46,7 +46,11 @@ void FreeIndex::add(Blocks::iterator block) {
   Shelf& shelf = shelf_of(block->second);
   const Bin::key_type key(block->second.size, block->first);
   const std::size_t index = bin_of(key.first);
-  Bin& bin = shelf.bins[index];
+  if (shelf.places[index] == 0) {
+    shelf.places[index] = static_cast<std::uint8_t>(shelf.bins.size());
+    shelf.bins.emplace_back();
+  }
+  Bin& bin = shelf.bins[shelf.places[index]];
   spares_.insert(bin, bin.lower_bound(key), key)->second = block;
   shelf.used[index / 64] |= bit_of(index);
 }
@@ -54,7 +58,7 @@ void FreeIndex::add(Blocks::iterator block) {
 void FreeIndex::remove(const Block& block) {
   Shelf& shelf = shelf_of(block);
   const std::size_t index = bin_of(block.size);
-  Bin& bin = shelf.bins[index];
+  Bin& bin = shelf.bins[shelf.places[index]];
   if (const auto entry = bin.find({block.size, block.offset}); entry != bin.end())
     spares_.erase(bin, entry);
   if (bin.empty()) shelf.used[index / 64] &= ~bit_of(index);

@@ -39,7 +39,7 @@ class FreeIndex {
   template <class Visit>
   void for_each_clean(Visit&& visit) const {
     for (std::size_t bin = kBins; bin-- != 0;) {
-      for (auto entry = clean_.bins[bin].end(); entry != clean_.bins[bin].begin();) {
+      for (auto entry = clean_[bin].end(); entry != clean_[bin].begin();) {
         if (!visit((--entry)->second->second)) return;
       }
     }
@@ -51,6 +51,7 @@ class FreeIndex {
   static constexpr std::size_t kBins = 256;
 
   struct Shelf {
+    const Bin& operator[](std::size_t bin) const { return bins[places[bin]]; }
     /// The first bin from this one on that has an entry, or kBins.
     std::size_t next_used(std::size_t bin) const;
     const Bin::value_type* best_fit(Bytes size) const;
@@ -58,7 +59,9 @@ class FreeIndex {
     void for_each(Visit&& visit) const;
 
     std::array<std::uint64_t, kBins / 64> used{};
-    std::array<Bin, kBins> bins;
+    /// Few bins are ever needed. The others share the first, which stays empty.
+    std::array<std::uint8_t, kBins> places{};
+    std::vector<Bin> bins = std::vector<Bin>(1);
   };
 
   Shelf& shelf_of(const Block& block);
