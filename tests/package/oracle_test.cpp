@@ -116,7 +116,7 @@ TEST(Inspect, PassesAnAllocatorAfterAFailedMapping) {
   MockDriver mock({.capacity_bytes = 8 * MiB});
   {
     Allocator allocator(mock, Config{});
-    mock.inject({.call = Call::map, .nth = 2});
+    mock.inject({.call = Call::map, .nth = 2, .persistent = true});
     EXPECT_FALSE(allocator.allocate({4 * MiB}).ok());
     EXPECT_THAT(oracle::inspect(mock, allocator), AllInvariantsHold());
   }
