@@ -23,6 +23,7 @@ Times = dict[str, dict[str, float]]
 
 def run(bench: str, settings: str) -> Any:
     flags = ["--benchmark_format=json", "--benchmark_min_time=0.15", "--benchmark_repetitions=3"]
+    flags.append("--benchmark_enable_random_interleaving=true")
     return json.loads(subprocess.check_output([bench, *flags, settings]))
 
 

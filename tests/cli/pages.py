@@ -17,12 +17,11 @@ def run_console_examples(test, needing_torch, env=None):
     chosen = [
         each
         for each in examples
-        if bool(re.search("torch|Torch 2", "".join(each))) == needing_torch
+        if bool(re.search(" torch|Torch 2", "".join(each))) == needing_torch
     ]
     test.assertTrue(chosen)
     for command, shown in chosen:
-        flags = ["--no-torch"] if command.startswith("explain") and not needing_torch else []
         status = 1 if re.search("FINDING|VIOLATION", shown) else 0
-        out, _ = test.vmmref(*shlex.split(command), *flags, status=status, env=env)
+        out, _ = test.vmmref(*shlex.split(command), status=status, env=env)
         pattern = ".*".join(map(re.escape, re.split(r"\.\.\.\n?", shown)))
         test.assertRegex(out, f"(?s)^{pattern}$", command)
