@@ -62,10 +62,11 @@ function(vmmref_forwarder name file_name soversion)
 ]])
   add_library(${target} SHARED ${generated}/forwarder.cpp)
   target_compile_options(${target} PRIVATE -O0 -g0 -fno-sanitize=all)
+  # In a file, no generator's escaping touches the $. With LINKER:, Clang would read it itself.
   file(CONFIGURE OUTPUT ${generated}/forwarder.flags
        CONTENT "-soname ${soname} --filter $ORIGIN/${soname}\n")
   target_link_options(${target} PRIVATE LINKER:--version-script=${generated}/exports.map
-                                        LINKER:@${generated}/forwarder.flags)
+                                        -Wl,@${generated}/forwarder.flags)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file_name} NO_SONAME ON
                                              LIBRARY_OUTPUT_DIRECTORY ${generated})
 endfunction()
