@@ -155,15 +155,18 @@ void measure(benchmark::State& state, const Workload& workload) {
   run(workload.after);
 }
 
-void add(const std::string& name, const std::function<Workload()>& make, bool with_torch) {
+void add(const std::string& name, const std::function<Workload()>& make, bool with_torch,
+         bool once) {
   // Made on first use, so that a filter saves the time.
   const auto add_one = [&, made = std::make_shared<std::optional<Workload>>()](
                            const char* contender, auto run) {
-    benchmark::RegisterBenchmark((name + "/" + contender).c_str(),
-                                 [=, make = make](benchmark::State& state) {
-                                   if (!*made) *made = make();
-                                   run(state, **made);
-                                 });
+    auto* added = benchmark::RegisterBenchmark((name + "/" + contender).c_str(),
+                                               [=, make = make](benchmark::State& state) {
+                                                 if (!*made) *made = make();
+                                                 run(state, **made);
+                                               });
+    // Finding a number of iterations would repeat a long set-up.
+    if (once) added->Iterations(1)->Repetitions(1);
   };
   add_one("vmmref", measure<Reference>);
   if (with_torch) add_one("torch", measure<Torch>);
@@ -187,11 +190,12 @@ void run_all(const std::vector<std::string>& arguments) {
   for (const std::string& path : traces) {
     const std::string file = std::filesystem::path(path).filename();
     add(
-        file.substr(0, file.find('.')), [path] { return trace_workload(path); }, with_torch);
+        file.substr(0, file.find('.')), [path] { return trace_workload(path); }, with_torch, false);
   }
   for (std::uint32_t live = 1000; live <= 1'000'000; live *= 10) {
     add(
-        fmt::format("random_{}", live), [live] { return random_workload(live); }, with_torch);
+        fmt::format("random_{}", live), [live] { return random_workload(live); }, with_torch,
+        live >= 100'000);
   }
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -33,7 +33,7 @@ def measure(bench: str) -> dict[str, Any]:
     for mode, settings in MODES.items():
         result = run(bench, settings)
         for row in result["benchmarks"]:
-            workload, contender = row["run_name"].split("/")
+            workload, contender = row["run_name"].split("/")[:2]
             if row["run_type"] == "iteration":
                 key = mode if contender == "torch" else contender
                 samples.setdefault(workload, {}).setdefault(key, []).append(row["cpu_time"])

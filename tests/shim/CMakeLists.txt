@@ -1,3 +1,6 @@
+# An RPATH, unlike a RUNPATH, wins over an LD_LIBRARY_PATH that has NVIDIA's libraries in it.
+add_link_options(LINKER:--disable-new-dtags)
+
 add_executable(shim_tests host_test.cpp)
 target_link_libraries(shim_tests PRIVATE vmmref::mock vmmref_standin_cudart13 vmmref_standin_cuda
                                          GTest::gtest_main)
