@@ -43,7 +43,7 @@ def measure(bench: str) -> dict[str, Any]:
         "torch": result["context"]["torch"].split(" expandable")[0],
         "ns_per_operation": {
             workload: {key: round(statistics.median(values), 1) for key, values in row.items()}
-            for workload, row in samples.items()
+            for workload, row in sorted(samples.items())
         },
     }
 

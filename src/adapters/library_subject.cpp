@@ -74,7 +74,11 @@ class LibrarySubject final : public Subject {
     });
     grant = {reinterpret_cast<Address>(pointer)};
     if (pointer != nullptr && exports_.address != nullptr && bytes != 0) {
-      movable_.insert(grant.handle = grant.address);
+      const bool is_new = movable_.insert(grant.handle = grant.address).second;
+      if (!is_new && host_.mock->calls(Call::copy) + host_.mock->calls(Call::unmap) != 0) {
+        end_child_at_unmodelled(
+            "two live blocks with one pointer (after a move, return a unique token from alloc)");
+      }
       grant.address = address_of(grant, device);
     }
     // An exception is a way to refuse, unless it says that the subject has lost its footing.

@@ -51,7 +51,7 @@ History follow_events(const Trace& trace) {
 }
 
 void add_reference_what_ifs(const Trace& trace, const Activity& on_activity, Explanation& out) {
-  const Program program = to_program(trace);
+  Program program = to_program(trace);
   Bytes packed_bytes = 0;
   for (const Bytes page : {kSmallestPageBytes, 20 * MiB, 128 * MiB}) {
     const std::string setting = fmt::format("{} MiB pages", page / MiB);
@@ -61,11 +61,13 @@ void add_reference_what_ifs(const Trace& trace, const Activity& on_activity, Exp
     // With several streams, a tight device makes it wait, and then it places blocks differently.
     if (!placement.has_one_stream && placement.floor_bytes < kMaxCapacityBytes / 2) {
       const Bytes ample = placement.floor_bytes + placement.floor_bytes / 16;
-      capacity = scan_down({placement.packed_bytes, ample, page, 8}, [&](Bytes size) {
-        on_activity(
-            fmt::format("sizing the reference with {}: {}", setting, rounded_size_text(size)));
-        return reference_serves(program, size, page);
-      });
+      capacity =
+          scan_down({placement.packed_bytes, ample, page, page == kSmallestPageBytes ? 8U : 4U},
+                    [&](Bytes size) {
+                      on_activity(fmt::format("sizing the reference with {}: {}", setting,
+                                              rounded_size_text(size)));
+                      return reference_serves(program, size, page);
+                    });
     }
     out.what_ifs.push_back({"vmmref", setting, capacity});
     if (page != kSmallestPageBytes) continue;
@@ -74,6 +76,13 @@ void add_reference_what_ifs(const Trace& trace, const Activity& on_activity, Exp
   }
   out.what_ifs.push_back(
       {"vmmref", "2 MiB pages and compaction, were blocks movable", packed_bytes});
+  if (out.other_ooms.empty()) return;
+
+  // A search for a batch size leaves failed requests that no device was meant to serve.
+  for (const Explanation::Oom& oom : out.other_ooms)
+    program.ops[trace.initial_blocks + oom.event] = op::Heal{};
+  const Bytes floor = place_all(program, kSmallestPageBytes).floor_bytes;
+  out.what_ifs.push_back({"vmmref", "2 MiB pages, about, if the earlier OOMs may stand", floor});
 }
 
 Explanation diagnose(const Trace& trace, const Question& question) {
@@ -104,8 +113,9 @@ Explanation diagnose(const Trace& trace, const Question& question) {
 
 }  // namespace
 
-Explanation explain(Trace& trace, const Question& question) {
+Explanation explain(Trace& trace, Question question) {
   if (question.request_bytes) {
+    if (!question.capacity_bytes) question.capacity_bytes = recorded_capacity(trace);
     trace.events.push_back(
         {Trace::Event::Kind::failure, static_cast<std::uint32_t>(trace.failures.size())});
     trace.failures.push_back({*question.request_bytes});
@@ -121,7 +131,8 @@ Explanation explain(Trace& trace, const Question& question) {
 }
 
 std::optional<Bytes> recorded_capacity(const Trace& trace) {
-  return trace.failures.empty() ? std::nullopt : diagnose(trace, {}).capacity_bytes;
+  return trace.failures.empty() || !trace.torch_settings ? std::nullopt
+                                                         : diagnose(trace, {}).capacity_bytes;
 }
 
 }  // namespace vmmref

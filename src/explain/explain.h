@@ -24,7 +24,7 @@ struct Question {
 
 /// Leaves out PyTorch's what-ifs, and the file's name and format. A request that the
 /// question has is added to the trace, as a failure.
-Explanation explain(Trace& trace, const Question& question);
+Explanation explain(Trace& trace, Question question);
 
 /// Replays the trace under PyTorch and, if its OOM recurs there, adds what each mode would need.
 void add_torch_what_ifs(const Trace& trace, const Executor& torch, const std::string& title,

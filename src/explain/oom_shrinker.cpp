@@ -35,24 +35,32 @@ class OomShrinker {
     body.ops.pop_back();
     body.capacity_bytes.reset();
     // A subject that need waste next to nothing would end up showing only how it rounds.
-    const Bytes floor = place_all(best_, kSmallestPageBytes).floor_bytes;
-    spare_ = (capacity_ - std::min(capacity_, floor)) / 2;
+    spare_ = (capacity_ - std::min(capacity_, last_need(place_all(best_, kSmallestPageBytes)))) / 2;
     for (const Bytes spare : {spare_, spare_ / 8, Bytes{0}}) {
       spare_ = spare;
-      body = shrink(body,
-                    [&](const Program& candidate) { return keep_going_() && shows_it(candidate); });
+      body = shrink(
+          body, [&](const Program& candidate) { return shows_it(candidate); }, keep_going_);
       if (body.ops.size() <= kShortEnough) break;
     }
     return best_;
   }
 
  private:
+  /// What is live once the last request has been served.
+  Bytes last_need(const Placement& placement) const {
+    const auto* probe = std::get_if<op::Probe>(&request_);
+    Bytes bytes = probe != nullptr ? probe->bytes : 0;
+    for (const auto& [block, span] : placement.live) bytes += span.size();
+    return bytes;
+  }
+
   bool shows_it(const Program& body) {
     if (body.config != best_.config) return false;
     Program program = body;
     program.capacity_bytes = capacity_;
     program.ops.push_back(request_);
-    const Bytes needed = place_all(program, kSmallestPageBytes).floor_bytes + spare_;
+    const Placement placement = place_all(program, kSmallestPageBytes);
+    const Bytes needed = std::max(placement.floor_bytes, last_need(placement) + spare_);
     const Bytes ballast =
         (capacity_ - std::min(capacity_, needed)) / kSmallestPageBytes * kSmallestPageBytes;
     if (ballast != 0) program.ops.insert(program.ops.begin(), op::Alloc{~BlockId{0} - 1, ballast});
@@ -71,7 +79,7 @@ class OomShrinker {
   Program best_;
   const Op request_;
   const Bytes capacity_;
-  /// What the reference must have left over.
+  /// What the reference must have left over at the last request.
   Bytes spare_ = 0;
   const Executor& subject_;
   const std::function<bool()>& keep_going_;
@@ -103,15 +111,17 @@ std::optional<Program> shrink_avoidable_oom(const Program& program, const Execut
       std::all_of(whole.ops.begin(), whole.ops.end(), is_plain)) {
     return OomShrinker(std::move(whole), subject, keep_going).run();
   }
-  return shrink(whole, [&](const Program& candidate) {
-    if (!keep_going() || candidate.config != whole.config ||
-        candidate.capacity_bytes != whole.capacity_bytes)
-      return false;
-    own = candidate;
-    own.config.clear();
-    return subject(candidate, quick).oom_ops == std::vector{candidate.ops.size() - 1} &&
-           run_program(own, quick).ooms == 0;
-  });
+  return shrink(
+      whole,
+      [&](const Program& candidate) {
+        if (candidate.config != whole.config || candidate.capacity_bytes != whole.capacity_bytes)
+          return false;
+        own = candidate;
+        own.config.clear();
+        return subject(candidate, quick).oom_ops == std::vector{candidate.ops.size() - 1} &&
+               run_program(own, quick).ooms == 0;
+      },
+      keep_going);
 }
 
 }  // namespace vmmref

@@ -29,14 +29,35 @@ int device_of(const Op& op) {
   return std::holds_alternative<op::Probe>(op) ? std::get<op::Probe>(op).device : 0;
 }
 
+int busiest_device(const Program& program) {
+  std::array<std::size_t, kMaxDevices> requests{};
+  for (const Op& op : program.ops)
+    requests.at(device_of(op)) += std::holds_alternative<op::Alloc>(op) ? 1 : 0;
+  return static_cast<int>(std::max_element(requests.begin(), requests.end()) - requests.begin());
+}
+
+/// The capacity, within the limits that the program sets on memory and addresses.
+Bytes most_obtainable(const Program& program) {
+  const Bytes capacity = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+  const Expected<Config> parsed = parse_config(program.config);
+  const Config config = parsed.ok() ? parsed.value() : Config{};
+  const auto share =
+      static_cast<Bytes>(static_cast<double>(capacity) * config.per_process_memory_fraction);
+  const auto or_all = [&](Bytes limit) { return limit == 0 ? capacity : limit; };
+  return std::min({share, or_all(config.limit_bytes), or_all(config.address_reservation_bytes),
+                   program.driver.address_bytes});
+}
+
 }  // namespace
 
 Trace to_trace(const Program& program, Bytes& capacity_bytes) {
   using Happened = Trace::Event::Kind;
   const std::vector<std::size_t> failed = failed_requests(program);
-  Trace trace{.source_device = failed.empty() ? 0 : device_of(program.ops[failed.back()]),
+  Trace trace{.source_device =
+                  failed.empty() ? busiest_device(program) : device_of(program.ops[failed.back()]),
               .source_events = program.ops.size()};
-  const Bytes whole = capacity_bytes = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+  const Bytes whole = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+  const Bytes most = capacity_bytes = most_obtainable(program);
   Bytes occupied = 0;
   std::unordered_map<BlockId, BlockId> live;
   for (std::size_t i = 0; i < program.ops.size(); ++i) {
@@ -46,7 +67,7 @@ Trace to_trace(const Program& program, Bytes& capacity_bytes) {
         trace.events.push_back(
             {Happened::failure, static_cast<std::uint32_t>(trace.failures.size())});
         trace.failures.push_back({asked.bytes, asked.stream});
-        capacity_bytes = whole - std::min(whole, occupied);
+        capacity_bytes = std::min(most, whole - std::min(whole, occupied));
         return std::nullopt;
       }
       trace.events.push_back({Happened::alloc, static_cast<BlockId>(trace.blocks.size())});

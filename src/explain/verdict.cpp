@@ -51,14 +51,14 @@ class Judge {
   void supposed(std::optional<Bytes> given) {
     out_.capacity_bytes = given;
     const bool exceeds = given && needed() > *given;
-    if (!exceeds && fits_a_hole()) {
+    if (!exceeds && largest_hole(true) >= request_.request_bytes) {
       conclude(Verdict::no_oom, "The request fits in a free block of the cache.");
     } else if (!exceeds && given && kept_bytes() + segment_bytes_ <= *given) {
       conclude(Verdict::no_oom, "The request fits on the device.");
       say("{} that the allocator cannot give back + a segment of {} is within {}.", kept_bytes(),
           segment_bytes_, *given);
     } else if (given) {
-      compare(*given, with_sizes("The process could have {}, as given.", *given));
+      compare(*given, with_sizes("The process could have {}.", *given));
     } else if (layout_.is_recorded && needed() <= layout_.reserved_bytes) {
       compare(
           layout_.reserved_bytes,
@@ -69,9 +69,25 @@ class Judge {
     } else {
       conclude(Verdict::unknown, "The trace does not say how much memory the process could have.");
     }
+    out_.reasons.emplace_back("The request is taken to be on the default stream.");
+    const Bytes hole = largest_hole(true);
+    if (hole < request_.request_bytes && request_.request_bytes - hole < hole / 200) {
+      out_.reasons.push_back(fmt::format(
+          "A free block of {} bytes misses it only just. A size from a message is rounded, so that "
+          "may be no miss at all.",
+          hole));
+    }
   }
 
   void finish() {
+    if (out_.verdict == Verdict::fragmentation && largest_hole(true) < request_.request_bytes &&
+        largest_hole(false) >= request_.request_bytes) {
+      out_.headline = "There was enough memory for the request, but it was set aside for others.";
+      say("A free block of {} was kept for another stream, a private pool, or requests on the "
+          "other "
+          "side of 1 MiB.",
+          largest_hole(false));
+    }
     if (out_.verdict != Verdict::unknown) return;
     say("{} live + {} requested = {}. With less than that the verdict is capacity, and else "
         "fragmentation.",
@@ -81,7 +97,7 @@ class Judge {
 
  private:
   Bytes needed() const {
-    return request_.live_bytes + std::min(request_.request_bytes, kLargestSize);
+    return request_.live_bytes + std::min(request_.request_bytes, ~request_.live_bytes);
   }
   bool has_room(Bytes free_bytes) const { return free_bytes > segment_bytes_ + 2 * MiB; }
 
@@ -124,17 +140,18 @@ class Judge {
     }
   }
 
-  bool fits_a_hole() const {
+  /// Of all, or of those that may serve the request.
+  Bytes largest_hole(bool usable) const {
     const bool is_small = request_.request_bytes <= torch_rules::kSmallRequestBytes;
+    Bytes largest = 0;
     for (const Layout::Segment& segment : layout_.segments) {
       const bool suits =
           segment.is_small == is_small && segment.pool == 0 && segment.stream == request_.stream;
       for (const Layout::Piece& piece : segment.pieces) {
-        if (layout_.is_recorded && suits && !piece.block && piece.bytes >= request_.request_bytes)
-          return true;
+        if (!piece.block && (suits || !usable)) largest = std::max(largest, piece.bytes);
       }
     }
-    return false;
+    return layout_.is_recorded ? largest : 0;
   }
 
   /// What stays reserved when the cache is emptied.

@@ -119,9 +119,13 @@ Program Reducer::essentials(Program program,
 
 std::optional<Finding> Reducer::finding(const Program& program) const {
   Finding finding;
-  finding.program = shrink(program, [&](const Program& candidate) {
-    return (!options_.keep_config || candidate.config == program.config) && still_fails(candidate);
-  });
+  finding.program = shrink(
+      program,
+      [&](const Program& candidate) {
+        return (!options_.keep_config || candidate.config == program.config) &&
+               still_fails(candidate);
+      },
+      options_.keep_going);
   RunOptions options{.thorough = finding.program.ops.size() < 1000, .log_calls = true};
   options.patience = violation_.cause == kAsleep ? kLongestHonestSleep : std::chrono::seconds(2);
   RunResult run = run_program(finding.program, execute_, options);

@@ -28,6 +28,8 @@ void Runner::check_all_returned() {
 }
 
 void Runner::check_recovery() {
+  // A leak of addresses that is excused must not be charged by way of the requests that it spoils.
+  if (checker_.shadow().books_excused && config_.address_bytes < MockConfig{}.address_bytes) return;
   for (int device = 0; device < config_.devices; ++device) {
     // A lost device keeps its addresses, so not even the others are as good as new.
     if (mock_.is_lost(device)) return;

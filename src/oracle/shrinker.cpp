@@ -55,8 +55,9 @@ std::vector<Op> simpler_ops(const Op& op) {
 
 class Shrinker {
  public:
-  Shrinker(Program program, const std::function<bool(const Program&)>& still_fails)
-      : best_(std::move(program)), still_fails_(still_fails) {}
+  Shrinker(Program program, const std::function<bool(const Program&)>& still_fails,
+           const std::function<bool()>& keep_going)
+      : best_(std::move(program)), still_fails_(still_fails), keep_going_(keep_going) {}
 
   Program run() {
     for (bool progress = true; progress;) {
@@ -74,6 +75,7 @@ class Shrinker {
  private:
   template <class Edit>
   bool attempt(Edit&& edit) {
+    if (keep_going_ && !keep_going_()) return false;
     Program candidate = best_;
     edit(candidate);
     candidate = normalized(candidate);
@@ -173,14 +175,16 @@ class Shrinker {
 
   Program best_;
   const std::function<bool(const Program&)>& still_fails_;
+  const std::function<bool()>& keep_going_;
 };
 
 }  // namespace
 
-Program shrink(const Program& program, const std::function<bool(const Program&)>& still_fails) {
+Program shrink(const Program& program, const std::function<bool(const Program&)>& still_fails,
+               const std::function<bool()>& keep_going) {
   Program plain = normalized(program);
   std::erase_if(plain.ops, [](const Op& op) { return std::holds_alternative<op::Expect>(op); });
-  return Shrinker(std::move(plain), still_fails).run();
+  return Shrinker(std::move(plain), still_fails, keep_going).run();
 }
 
 }  // namespace vmmref

@@ -7,8 +7,9 @@
 namespace vmmref {
 
 /// Makes a program as short and as plain as it can while `still_fails` holds, as it must at the
-/// start. The result is normalized and has no `expect` lines. To stop early, answer false from then
-/// on.
-Program shrink(const Program& program, const std::function<bool(const Program&)>& still_fails);
+/// start. The result is normalized and has no `expect` lines. It is the best so far once
+/// `keep_going` says no.
+Program shrink(const Program& program, const std::function<bool(const Program&)>& still_fails,
+               const std::function<bool()>& keep_going = {});
 
 }  // namespace vmmref

@@ -9,6 +9,7 @@ extern "C" {
 
 int cudaMalloc(void** pointer, std::size_t bytes);
 int cudaFree(void* pointer);
+int cudaMemcpy(void* to, const void* from, std::size_t bytes, int kind);
 int cudaIpcGetMemHandle(void* handle, void* pointer);
 
 void* plugin_alloc(std::size_t bytes, int /*device*/, void* /*stream*/) {
@@ -29,12 +30,27 @@ int plugin_init(const char* config) {
 
 void* alloc_nothing(std::size_t /*bytes*/, int /*device*/, void* /*stream*/) { return nullptr; }
 
-void* alloc_and_share_if_large(std::size_t bytes, int device, void* stream) {
+void* alloc_and_seldom_share(std::size_t bytes, int device, void* stream) {
   void* pointer = plugin_alloc(bytes, device, stream);
   char handle[64];
-  if (bytes > std::size_t{3} << 20) cudaIpcGetMemHandle(handle, pointer);
+  if (bytes == 4096 || bytes == ~std::size_t{0}) cudaIpcGetMemHandle(handle, pointer);
   return pointer;
 }
+
+void free_after_sharing(void* pointer, std::size_t /*bytes*/, int /*device*/, void* /*stream*/) {
+  char handle[64];
+  cudaIpcGetMemHandle(handle, pointer);
+}
+
+/// As a compacting allocator that returns device addresses would, once it has moved a block.
+void* alloc_and_repeat_a_pointer(std::size_t bytes, int device, void* stream) {
+  static void* first = nullptr;
+  if (first == nullptr) return first = plugin_alloc(bytes, device, stream);
+  cudaMemcpy(plugin_alloc(1, device, stream), first, 1, 3);
+  return first;
+}
+
+void* same_address(void* pointer) { return pointer; }
 
 void free_twice_if_large(void* pointer, std::size_t bytes, int /*device*/, void* /*stream*/) {
   if (bytes > 4096) cudaFree(pointer);

@@ -45,6 +45,7 @@ class Explain(CommandTest):
         self.assertEqual(result["request"]["request_bytes"], 21 * MIB)
         self.assertEqual([oom["request_bytes"] for oom in result["other_ooms"]], [99 * MIB])
         self.assertEqual(result["min_capacity_bytes"], 120 * MIB)
+        self.assertEqual(result["what_ifs"][-1]["capacity_bytes"], 42 * MIB)
 
     def test_a_request_is_judged_against_the_final_state(self):
         data = snapshot([10 * MIB, -15 * MIB, 10 * MIB, -15 * MIB], 0)
@@ -102,7 +103,26 @@ class Explain(CommandTest):
         result = self.json("explain", program, "--no-torch")
         self.assertEqual((result["verdict"], result["capacity_bytes"]), ("capacity", 6 * MIB))
 
+    def test_a_programs_limit_and_busiest_device_count(self):
+        program = self.program("config limit:256MiB\nalloc a 200MiB\nalloc b 200MiB")
+        self.assertEqual(self.json("explain", program, "--no-torch")["verdict"], "capacity")
+        result = self.json("explain", self.program("alloc a 6MiB device=1"), "--no-torch")
+        self.assertEqual((result["device"], result["live_bytes"]), (1, 6 * MIB))
+
+    def test_a_block_that_is_kept_for_another_stream_is_named_as_the_cause(self):
+        data = snapshot([2 * MIB, -60 * MIB], 30 * MIB)
+        data["segments"][0]["stream"] = 0x7000
+        self.assertIn("another stream", " ".join(self.explain(data)["reasons"]))
+
+    def test_a_request_is_judged_on_the_capacity_of_the_files_own_oom(self):
+        data = snapshot([20 * MIB], 99 * MIB)
+        data["device_traces"][0][0]["device_free"] = 40 * MIB
+        self.assertEqual(self.explain(data, "--request", "40MiB")["verdict"], "no-oom")
+        self.assertEqual(self.explain(data, "--request", "41MiB")["verdict"], "capacity")
+
     def test_bad_arguments_are_refused(self):
         path = self.saved(snapshot([2 * MIB], MIB))
         self.assertIn("--request", self.refused("explain", path, "--request", "lots"))
         self.assertIn("not a folder", self.refused("explain", path, "--html", "no/page.html"))
+        self.assertIn("would be lost", self.refused("explain", path, "--html", "./job.pickle"))
+        self.assertIn("would be lost", self.refused("shrink", path, "-o", path))

@@ -49,12 +49,22 @@ class Library(CommandTest):
         self.assertIn("line 2: 'legal-call' is not the id", self.refused("check", *wrong))
 
     def test_what_is_not_modelled_is_our_limit_and_no_finding(self):
-        sharing = plugin(alloc="alloc_and_share_if_large")
-        result = self.json("check", *sharing, "--seed", 1, "--seconds", 1)
+        sharing = plugin(alloc="alloc_and_seldom_share")
+        result = self.json("check", *sharing, "--seed", 1, "--seconds", 3)
         self.assertEqual(result["findings"], [])
         self.assertIn("cudaIpcGetMemHandle", result["unmodelled"][0]["what"])
-        error = self.refused("replay", self.program("alloc a 4MiB"), "--subject", *sharing)
+        error = self.refused("replay", self.program("alloc a 4096"), "--subject", *sharing)
         self.assertIn("limit of vmmref", error)
+
+    def test_a_check_that_judged_next_to_nothing_is_no_pass(self):
+        sharing = plugin(free="free_after_sharing")
+        _, error = self.vmmref("check", *sharing, "--seconds", 0.3, status=2)
+        self.assertIn("no pass", error)
+
+    def test_a_pointer_that_names_two_blocks_after_a_move_is_no_finding(self):
+        subject = (*plugin(alloc="alloc_and_repeat_a_pointer"), "--address", "same_address")
+        error = self.refused("replay", self.program("alloc a 1\nalloc b 1"), "--subject", *subject)
+        self.assertIn("token", error)
 
     def test_set_up_errors_are_no_findings(self):
         self.assertIn("first allocation", self.refused("check", *plugin(alloc="alloc_nothing")))

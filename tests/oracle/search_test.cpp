@@ -75,6 +75,14 @@ TEST(Shrinker, LeavesOnlyWhatTheFailureNeeds) {
   EXPECT_TRUE(finding.needs_fault());
 }
 
+TEST(Shrinker, OnceToldToStopItTriesNothingMore) {
+  int tries = 0;
+  const Program program = program_of("alloc a 1\nalloc b 1\nalloc c 1\nalloc d 1");
+  const Program best = shrink(
+      program, [&](const Program&) { return ++tries == 2; }, [&] { return tries < 2; });
+  EXPECT_EQ(std::pair(tries, best.ops.size()), std::pair(2, std::size_t{2}));
+}
+
 TEST(Shrinker, FoldsBlocksThatOnlyFillTheDevice) {
   const auto only_the_probe_fails = [](const Program& program) {
     const RunResult result = run_program(program);

@@ -132,6 +132,12 @@ int check(const CheckArguments& arguments) {
   if (result.sweep_cut_short)
     fmt::print(stderr, "note: the sweep was not finished; raise --seconds\n");
   if (arguments.junit) write_file(*arguments.junit, check_junit(check));
+  std::uint64_t unjudged = 0;
+  for (const auto& [what, programs] : check.unmodelled) unjudged += programs;
+  if (check.new_findings() == 0 && unjudged > check.programs / 2) {
+    throw InputError("most programs could not be judged, so this is no pass: " +
+                     unmodelled_text(printable(check.unmodelled.begin()->first)));
+  }
   if (!arguments.update_accepted) return check.new_findings() == 0 ? kDone : kFailed;
   for (const SavedFinding& saved : check.findings) {
     if (!saved.accepted) accepted.add(saved.finding);

@@ -36,6 +36,7 @@ int compare(const CompareArguments& arguments) {
   for (const std::string& word : arguments.subjects)
     add_contenders(word, arguments.library, contenders);
   Loaded input = read_file(arguments.input, SettingsOf::any_subject);
+  if (const auto recorded = recorded_capacity(input)) input.program.capacity_bytes = recorded;
   // A file's own settings are for one subject, and what it expects is too.
   input.program.config.clear();
   std::erase_if(input.program.ops,

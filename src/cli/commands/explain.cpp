@@ -43,7 +43,10 @@ Trace take_trace(Loaded input, Question& question) {
 
 int explain(const ExplainArguments& arguments) {
   Question question = question_of(arguments);
-  if (arguments.html) require_folder_of(*arguments.html);
+  if (arguments.html) {
+    require_folder_of(*arguments.html);
+    require_distinct(arguments.input.path, *arguments.html);
+  }
   if (arguments.html == "-" && arguments.json) {
     throw InputError("--html - and --json cannot both have standard output");
   }

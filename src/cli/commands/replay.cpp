@@ -5,6 +5,7 @@
 #include "report/replay_report.h"
 #include "vmmref/cuda_driver.h"
 #include "vmmref/recorder.h"
+#include "vmmref/text.h"
 
 namespace vmmref::cli {
 namespace {
@@ -50,8 +51,12 @@ int replay(const ReplayArguments& arguments) {
   if (arguments.export_snapshot == "-") {
     throw InputError("--export-snapshot needs a file, as the report takes standard output");
   }
+  require_distinct(arguments.input.path, arguments.export_snapshot.value_or(""));
   const OpenSubject subject = open_subject(arguments.subject);
   const Loaded input = load_input(arguments.input, subject);
+  if (const auto recorded = recorded_capacity(input); recorded && !arguments.input.capacity) {
+    fmt::print(stderr, "note: the job ran out with --capacity {}\n", size_text(*recorded));
+  }
   const std::unique_ptr<Testbed> gpu = arguments.driver == "cuda" ? load_cuda_driver() : nullptr;
 
   ProgressLine progress;

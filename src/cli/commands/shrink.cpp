@@ -1,6 +1,5 @@
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
-#include "explain/explain.h"
 #include "explain/oom_shrinker.h"
 #include "oracle/finding.h"
 #include "program/binary.h"
@@ -22,9 +21,8 @@ Loaded load_for_shrinking(const ShrinkArguments& arguments, const OpenSubject& s
     return {"fuzz input", program};
   }
   Loaded input = load_input(arguments.input, subject);
-  if (input.trace && !arguments.input.capacity) {
-    const std::optional<Bytes> recorded = recorded_capacity(*input.trace);
-    if (recorded && *recorded <= kMaxCapacityBytes) input.program.capacity_bytes = recorded;
+  if (const auto recorded = recorded_capacity(input); recorded && !arguments.input.capacity) {
+    input.program.capacity_bytes = recorded;
   }
   return input;
 }
@@ -64,6 +62,7 @@ std::optional<Shrunk> shrink_oom(const Program& program, const OpenSubject& subj
 
 int shrink(const ShrinkArguments& arguments) {
   require_folder_of(arguments.out);
+  require_distinct(arguments.input.path, arguments.out);
   const OpenSubject subject = open_subject(arguments.subject);
   const Loaded input = load_for_shrinking(arguments, subject);
   const Program& program = input.program;

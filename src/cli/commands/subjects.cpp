@@ -9,6 +9,7 @@
 #include "adapters/library_subject.h"
 #include "adapters/peers.h"
 #include "cli/commands/support.h"
+#include "explain/explain.h"
 #include "explain/torch_start.h"
 #include "oracle/reference_subject.h"
 #include "vmmref/text.h"
@@ -122,6 +123,11 @@ Loaded load_input(const InputArguments& arguments, const OpenSubject& subject) {
       fmt::print(stderr, "note: {}\n", warning);
   }
   return loaded;
+}
+
+std::optional<Bytes> recorded_capacity(const Loaded& input) {
+  const auto bytes = input.trace ? vmmref::recorded_capacity(*input.trace) : std::nullopt;
+  return bytes <= kMaxCapacityBytes ? bytes : std::nullopt;
 }
 
 void require_modelled(const RunResult& result) {

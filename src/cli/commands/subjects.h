@@ -36,6 +36,9 @@ Loaded read_file(const InputArguments& arguments, SettingsOf settings);
 /// snapshot's own settings and starting state, as far as --config allows.
 Loaded load_input(const InputArguments& arguments, const OpenSubject& subject);
 
+/// What a trace's job could have at its last OOM, if that is known and a device can have it.
+std::optional<Bytes> recorded_capacity(const Loaded& input);
+
 /// Throws InputError if the run met something that the stand-ins do not model.
 void require_modelled(const RunResult& result);
 

@@ -51,6 +51,14 @@ void require_folder_of(const std::filesystem::path& file) {
   require_folder(file.parent_path(), false);
 }
 
+void require_distinct(const std::string& input, const std::string& output) {
+  std::error_code error;
+  if (std::filesystem::is_regular_file(input, error) &&
+      std::filesystem::equivalent(input, output, error)) {
+    throw InputError(printable(output) + " is the input, which would be lost; name another file");
+  }
+}
+
 void write_file(const std::string& path, std::string_view contents) {
   namespace fs = std::filesystem;
   if (path == "-") return fmt::print("{}", contents);

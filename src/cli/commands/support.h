@@ -20,6 +20,9 @@ Bytes capacity_argument(const std::string& text);
 void require_folder(const std::filesystem::path& path, bool may_create);
 void require_folder_of(const std::filesystem::path& file);
 
+/// Refuses to write the output over the input.
+void require_distinct(const std::string& input, const std::string& output);
+
 /// Writes the whole file or leaves it as it was. "-" is standard output.
 void write_file(const std::string& path, std::string_view contents);
 
