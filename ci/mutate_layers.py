@@ -47,7 +47,7 @@ def layers(source: Path, binary: Path, check_seconds: int) -> list[Layer]:
         Layer("programs", False, ("vmmref",), tuple((vmmref, "replay", p) for p in programs)),
         *(
             Layer(name, False, (name,), ((binary / "tests" / name, "--gtest_fail_fast"),))
-            for name in ("allocator_tests", "threads_tests")
+            for name in ("allocator_tests", "threads_tests", "recorder_tests")
         ),
     ]
 
@@ -58,7 +58,7 @@ def limit_resources() -> None:
 
 
 def failure_of(command: Command, folder: Path, deadline: float) -> str:
-    """Stops at the first finding that the command writes, and gives the invariant's name."""
+    """Stops at the first finding that the command writes, and gives its id."""
     process = subprocess.Popen(
         command,
         cwd=folder,
@@ -71,7 +71,7 @@ def failure_of(command: Command, folder: Path, deadline: float) -> str:
         while True:
             status = process.poll()
             for finding in folder.glob("found/*.vmm"):
-                return finding.stem.rpartition("-")[0]
+                return finding.stem
             if status is not None:
                 return "" if status == 0 else "crash" if status < 0 else "failure"
             if time.monotonic() > deadline:

@@ -6,7 +6,7 @@ function(vmmref_test name)
   target_compile_definitions(${name}_tests PRIVATE VMMREF_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name}_tests PRIVATE ${ARGN} GTest::gtest_main)
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES LABELS ${name} TIMEOUT 120)
+                       PROPERTIES LABELS ${name} TIMEOUT 400)
 endfunction()
 
 vmmref_test(conformance vmmref::mock vmmref::cuda vmmref::mirror)

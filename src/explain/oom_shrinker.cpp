@@ -10,7 +10,7 @@ namespace vmmref {
 namespace {
 
 /// While the result is longer than this, the subject need waste less than it did.
-constexpr std::size_t kShortEnough = 10;
+constexpr std::size_t kShortEnough = 16;
 
 /// Whether a trace could hold it. Ballast can be worked out only for those.
 bool is_plain(const Op& op) {
@@ -33,14 +33,14 @@ class OomShrinker {
   Program run() {
     Program body = best_;
     body.ops.pop_back();
-    body.capacity_bytes.reset();
+    body.capacity_bytes = capacity_;
     // A subject that need waste next to nothing would end up showing only how it rounds.
-    spare_ = (capacity_ - std::min(capacity_, last_need(place_all(best_, kSmallestPageBytes)))) / 2;
-    for (const Bytes spare : {spare_, spare_ / 8, Bytes{0}}) {
-      spare_ = spare;
+    const Bytes spare =
+        capacity_ - std::min(capacity_, last_need(place_all(best_, kSmallestPageBytes)));
+    for (spare_ = spare / 2; keep_going_(); spare_ = spare_ / 2 / MiB * MiB) {
       body = shrink(
           body, [&](const Program& candidate) { return shows_it(candidate); }, keep_going_);
-      if (body.ops.size() <= kShortEnough) break;
+      if (body.ops.size() <= kShortEnough || spare_ == 0) break;
     }
     return best_;
   }
@@ -55,9 +55,8 @@ class OomShrinker {
   }
 
   bool shows_it(const Program& body) {
-    if (body.config != best_.config) return false;
+    if (body.config != best_.config || body.capacity_bytes != capacity_) return false;
     Program program = body;
-    program.capacity_bytes = capacity_;
     program.ops.push_back(request_);
     const Placement placement = place_all(program, kSmallestPageBytes);
     const Bytes needed = std::max(placement.floor_bytes, last_need(placement) + spare_);

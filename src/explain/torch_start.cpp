@@ -86,7 +86,29 @@ class Rebuilder {
   std::vector<BlockId> holes_;
 };
 
+std::vector<Op> rebuilding(const Trace& trace, const Layout& layout) {
+  std::vector<Op> ops;
+  Rebuilder rebuilder(trace, ops);
+  for (const Layout::Segment& segment : layout.segments) rebuilder.build(segment);
+  rebuilder.finish();
+  return ops;
+}
+
 }  // namespace
+
+std::vector<Op> last_oom_alone(const Trace& trace) {
+  for (std::size_t event = trace.events.size(); event-- != 0;) {
+    if (trace.events[event].kind != Trace::Event::Kind::failure) continue;
+    const auto layout =
+        recorded_layout(trace, segments_before(trace, event), live_before(trace, event));
+    if (!layout) break;
+    std::vector<Op> ops = rebuilding(trace, *layout);
+    const Trace::Failure& failure = trace.failures[trace.events[event].index];
+    ops.emplace_back(op::Probe{failure.bytes, 0, failure.stream});
+    return ops;
+  }
+  return {};
+}
 
 Program to_torch_program(const Trace& trace, const std::optional<std::string>& settings) {
   Program program = to_program(trace);
@@ -99,10 +121,7 @@ Program to_torch_program(const Trace& trace, const std::optional<std::string>& s
   const auto start = recorded_layout(trace, initial_segments(trace), live_before(trace, 0));
   if (!start || start->segments.empty()) return program;
 
-  std::vector<Op> ops;
-  Rebuilder rebuilder(trace, ops);
-  for (const Layout::Segment& segment : start->segments) rebuilder.build(segment);
-  rebuilder.finish();
+  std::vector<Op> ops = rebuilding(trace, *start);
   ops.insert(ops.end(), program.ops.begin() + static_cast<std::ptrdiff_t>(trace.initial_blocks),
              program.ops.end());
   program.ops = std::move(ops);

@@ -10,4 +10,8 @@ namespace vmmref {
 /// it then frees, and resets the peaks. The trace's events are its last operations.
 Program to_torch_program(const Trace& trace, const std::optional<std::string>& settings = {});
 
+/// Operations that rebuild the state at the trace's last OOM and make that request. None if the
+/// trace has no OOM, or no segments.
+std::vector<Op> last_oom_alone(const Trace& trace);
+
 }  // namespace vmmref

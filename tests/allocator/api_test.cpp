@@ -123,6 +123,22 @@ TEST(Api, CompactionReturnsAndAnnouncesEachMove) {
   EXPECT_EQ(allocator.address(handle).value(), gap);
 }
 
+TEST(Api, ABlockThatMovesInSeveralStepsIsReportedOnce) {
+  // On a full device the two go down by way of the arena's tail.
+  MockDriver mock({.capacity_bytes = 8 * MiB});
+  Allocator allocator(mock, {});
+  const Address gap = allocator.allocate({2 * MiB}).value();
+  const Handle first = allocator.allocate_movable({3 * MiB}).value();
+  const Handle second = allocator.allocate_movable({3 * MiB}).value();
+  ASSERT_TRUE(allocator.free(gap).ok() && allocator.trim().ok());
+  mock.occupy(0, 2 * MiB);
+  const std::vector<Move> moves = allocator.compact().value();
+  ASSERT_EQ(moves.size(), 2U);
+  EXPECT_EQ(std::tuple(moves[0].handle, moves[0].from, moves[0].to),
+            std::tuple(first, gap + 2 * MiB, gap));
+  EXPECT_EQ(std::tuple(moves[1].handle, moves[1].to), std::tuple(second, gap + 3 * MiB));
+}
+
 TEST(Api, CompactionTakesIdlePagesBeforeItCreatesAny) {
   MockDriver mock;
   Allocator allocator(mock, {});

@@ -33,7 +33,7 @@ void* alloc_nothing(std::size_t /*bytes*/, int /*device*/, void* /*stream*/) { r
 void* alloc_and_seldom_share(std::size_t bytes, int device, void* stream) {
   void* pointer = plugin_alloc(bytes, device, stream);
   char handle[64];
-  if (bytes == 4096 || bytes == ~std::size_t{0}) cudaIpcGetMemHandle(handle, pointer);
+  if (device == 1 && stream != nullptr) cudaIpcGetMemHandle(handle, pointer);
   return pointer;
 }
 

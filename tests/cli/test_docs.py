@@ -28,7 +28,8 @@ class Docs(CommandTest):
     def test_every_link_leads_somewhere_and_the_readme_lists_every_page(self):
         for page in PAGES:
             self.assertTrue(page == PAGES[0] or f"docs/{page.name}" in PAGES[0].read_text(), page)
-            for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            prose = re.sub(r"(?s)```.*?```", "", page.read_text())
+            for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
                 target = page.parent / path if path else page
                 self.assertTrue(target.exists(), f"{page.name}: {path}")
                 if anchor:

@@ -53,7 +53,9 @@ class Library(CommandTest):
         result = self.json("check", *sharing, "--seed", 1, "--seconds", 3)
         self.assertEqual(result["findings"], [])
         self.assertIn("cudaIpcGetMemHandle", result["unmodelled"][0]["what"])
-        error = self.refused("replay", self.program("alloc a 4096"), "--subject", *sharing)
+        error = self.refused(
+            "replay", self.program("alloc a 1 device=1 stream=1"), "--subject", *sharing
+        )
         self.assertIn("limit of vmmref", error)
 
     def test_a_check_that_judged_next_to_nothing_is_no_pass(self):

@@ -1,6 +1,7 @@
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
 #include "explain/oom_shrinker.h"
+#include "explain/torch_start.h"
 #include "oracle/finding.h"
 #include "program/binary.h"
 #include "trace/input.h"
@@ -77,7 +78,14 @@ int shrink(const ShrinkArguments& arguments) {
   const bool wants_oom =
       input.trace ||
       (!program.ops.empty() && program.ops.back() == Op{op::Expect{op::Expect::Outcome::oom}});
-  auto shrunk = (wants_oom ? shrink_oom : shrink_violation)(program, subject, keep_going);
+  std::optional<Shrunk> shrunk;
+  if (subject.is_torch && input.trace) {
+    // The state at the OOM has the job's own cause in it, which a history may lose as it is cut.
+    Program state = program;
+    state.ops = last_oom_alone(*input.trace);
+    shrunk = shrink_oom(state, subject, keep_going);
+  }
+  if (!shrunk) shrunk = (wants_oom ? shrink_oom : shrink_violation)(program, subject, keep_going);
   if (!shrunk) shrunk = (wants_oom ? shrink_violation : shrink_oom)(program, subject, keep_going);
   progress.clear();
   if (!shrunk) {
