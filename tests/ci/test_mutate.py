@@ -74,7 +74,7 @@ class RunTest(unittest.TestCase):
         self.assertEqual(failure_of_scripts("exec sleep 60", limit_seconds=0.1), "timeout")
 
     def test_a_run_stops_at_its_first_finding(self) -> None:
-        script = "mkdir found; touch found/free-index-0a1b.vmm; exec sleep 600"
+        script = "mkdir found; touch found/free-index.vmm; exec sleep 600"
         self.assertEqual(failure_of_scripts(script), "free-index")
 
     def test_the_copy_is_restored_after_an_error(self) -> None:
