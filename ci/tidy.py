@@ -17,6 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+# For each function. With the default of 225,000, the analyzer takes nearly half of CI's time.
+MOST_NODES = 15_000
+
 
 @dataclass
 class Unit:
@@ -49,6 +52,7 @@ def tidy(unit: Unit, file: Path) -> bool:
     command = ["clang-tidy", "--quiet", f"--config-file={next(filter(Path.exists, configs))}"]
     # The compiler has its own say on warnings, and GCC's flags are not all Clang's.
     flags = [*unit.flags, "-Wno-unknown-warning-option", "-fno-caret-diagnostics"]
+    flags += ["-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={MOST_NODES}"]
     return subprocess.run([*command, file, "--", *flags], check=False).returncode == 0
 
 
