@@ -18,7 +18,7 @@ struct Round {
 };
 constexpr Round kReferenceRound{24, 14, 5, 400, 4};
 /// Each run costs a process, so sweeps get less of the time.
-constexpr Round kLibraryRound{48, 7, 3, 120, 2};
+constexpr Round kLibraryRound{48, 7, 3, 120, 4};
 constexpr std::chrono::seconds kSearchPatience{2};
 /// Shrinking can end in a rut, so a finding longer than this gets a few fresh starts.
 constexpr std::size_t kShortFinding = 6;
@@ -65,6 +65,7 @@ class Campaign {
       if (going_)
         sweep_one(round % round_.rounds_per_pair_sweep == 0 ? SweepDepth::pairs
                                                             : SweepDepth::singles);
+      if (going_ && options_.profile.library) sweep_one(SweepDepth::rollbacks);
     }
     return std::move(result_);
   }
@@ -74,7 +75,7 @@ class Campaign {
     Profile profile = options_.profile;
     profile.faults = FaultSet::none;
     Program program = generate_program(
-        choices_, depth == SweepDepth::pairs ? round_.pairs_length : round_.singles_length,
+        choices_, depth != SweepDepth::singles ? round_.pairs_length : round_.singles_length,
         profile);
     if (profile.library) wind_down(program);
     sweep_up_to(program, depth, result_.programs + round_.most_variants);

@@ -11,6 +11,7 @@ struct Variant {
   std::size_t first_call = 0;
   std::size_t first_op = 0;
   FaultSet faults = FaultSet::all;
+  bool only_rollbacks = false;
 };
 
 /// The program with the call at `index` of its log made to fail.
@@ -37,10 +38,12 @@ bool descend(const Variant& variant, int more, const Executor& execute, const Sw
         call.op_index >= variant.first_op && call.op_index < variant.program.ops.size();
     if (!in_range || call.record.injected || !includes(variant.faults, call.record.call)) continue;
     for (const bool persistent : {false, true}) {
+      if (persistent && variant.only_rollbacks) continue;
       const Variant next{failing(variant.program, result.calls, i, persistent), i + 1, 0,
-                         variant.faults};
+                         variant.faults, variant.only_rollbacks};
       if (!descend(next, more - 1, execute, visit)) return false;
     }
+    if (variant.only_rollbacks && more == 1) break;
   }
   return true;
 }
@@ -49,11 +52,12 @@ bool descend(const Variant& variant, int more, const Executor& execute, const Sw
 
 bool sweep(const Program& program, const Executor& execute, SweepDepth depth,
            const SweepVisitor& visit, std::size_t first_op, FaultSet faults) {
-  Variant plain{program, 0, first_op, faults};
+  Variant plain{program, 0, first_op, faults, depth == SweepDepth::rollbacks};
   plain.program.lines.clear();
   std::erase_if(plain.program.ops,
                 [](const Op& op) { return std::holds_alternative<op::Expect>(op); });
-  for (int count = 0; count <= (depth == SweepDepth::pairs ? 2 : 1); ++count) {
+  for (int count = 0; count <= (depth == SweepDepth::singles ? 1 : 2); ++count) {
+    if (count == 1 && plain.only_rollbacks) continue;
     if (!descend(plain, count, execute, visit)) return false;
   }
   return true;

@@ -7,7 +7,12 @@
 
 namespace vmmref {
 
-enum class SweepDepth { singles, pairs };
+enum class SweepDepth {
+  singles,
+  pairs,
+  /// Only the pairs in which a call fails once, and then the very next: a rollback's first call.
+  rollbacks,
+};
 
 /// Gets each variant and its result, and says whether to go on.
 using SweepVisitor = std::function<bool(const Program&, const RunResult&)>;

@@ -42,6 +42,9 @@ TEST(Sweep, FailsEachCallOnceAndPersistentlyAndThenTheCallsOfTheRollback) {
   EXPECT_TRUE(singles.contains("") && singles.contains("cuMemMap 2;") &&
               singles.contains("cuMemCreate 2+;"));
   EXPECT_TRUE(variants(SweepDepth::pairs).contains("cuMemSetAccess 1+;cuMemRelease 2;"));
+  const std::set<std::string> rollbacks = variants(SweepDepth::rollbacks);
+  EXPECT_TRUE(rollbacks.contains("cuMemMap 2;cuMemUnmap 1;"));
+  EXPECT_LE(rollbacks.size(), 1U + 7);
 }
 
 TEST(Sweep, TheReferenceSurvivesItOnEveryRegressionProgram) {
