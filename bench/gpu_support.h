@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "../tests/support/forwarding_driver.h"
+#include "driver/forwarding_driver.h"
 #include "vmmref/allocator.h"
 #include "vmmref/cuda_driver.h"
 #include "vmmref/fault.h"

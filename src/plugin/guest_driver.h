@@ -7,14 +7,14 @@
 #include <set>
 #include <vector>
 
-#include "driver/cuda/api.h"
+#include "driver/cuda/plain_calls.h"
 
 namespace vmmref::plugin {
 
 /// libcuda, for an allocator that lives in a framework's process and has only pinned blocks. It
 /// cannot move, and so takes no memory and loads no module. It keeps clear of graph captures and of
 /// streams that may be gone, and lets the devices in use reach each other's memory.
-class GuestDriver final : public Driver {
+class GuestDriver final : public cuda::PlainCalls<Driver> {
  public:
   /// Throws NoGpu.
   GuestDriver();
@@ -25,24 +25,12 @@ class GuestDriver final : public Driver {
   void distrust(Stream stream);
 
   int device_count() override { return static_cast<int>(devices_.size()); }
-  Clock& clock() override { return clock_; }
   Result open(int device, DeviceInfo& info) override;
-  Result free_bytes(int device, Bytes& bytes) override;
-  Result reserve(int device, Bytes bytes, Bytes alignment, Address hint, Address& base) override;
-  Result free_addresses(int device, Address base, Bytes bytes) override;
-  Result create(int device, Bytes bytes, Memory& memory) override;
-  Result release(int device, Memory memory) override;
   Result map(int device, Address address, Bytes bytes, Bytes offset, Memory memory) override;
   Result unmap(int device, Address address, Bytes bytes) override;
   Result set_access(int device, Address address, Bytes bytes) override;
-  Result allocate(int device, Bytes bytes, Address& address) override;
-  Result free(int device, Address address) override;
-  Result create_event(int device, Event& event) override;
-  Result destroy_event(int device, Event event) override;
   Result record_event(int device, Event event, Stream stream) override;
-  Result query_event(int device, Event event) override;
   Result synchronize_stream(int device, Stream stream) override;
-  Result synchronize_device(int device) override;
   Result move(int /*device*/, std::span<const Copy> /*batch*/) override {
     return Result::not_supported;
   }
@@ -58,20 +46,14 @@ class GuestDriver final : public Driver {
     std::vector<cuda::Access> access;
   };
 
-  template <class Body>
-  Result call(int device, Body&& body);
-  template <class Value, class Body>
-  Result acquire(int device, Value& out, Body&& body);
-  Result read_info(int device, DeviceInfo& info);
+  Result in_context(int device, const std::function<Result()>& body) override;
   Result let_in(int owner, int peer);
   Result refuse_if_capturing(Stream stream);
   bool is_distrusted(Stream stream);
 
-  const cuda::Api api_{};
   const cuda::Entry<Stream, int*> capture_status_{"cuStreamIsCapturing"};
   const cuda::Entry<int*> exchange_capture_mode_{"cuThreadExchangeStreamCaptureMode"};
   const cuda::Entry<int*, int, int> can_access_peer_{"cuDeviceCanAccessPeer"};
-  Clock clock_;
   std::deque<Gpu> devices_;
   std::mutex opening_;
   std::mutex distrusted_mutex_;

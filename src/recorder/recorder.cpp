@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "driver/forwarding_driver.h"
 #include "recorder/history.h"
 
 namespace vmmref {
@@ -22,7 +23,7 @@ thread_local std::size_t entries_at_snapshot = 0;
 
 }  // namespace
 
-struct Recorder::State final : Driver {
+struct Recorder::State final : ForwardingDriver {
   struct Device {
     Bytes total_bytes = 0;
     Bytes held_bytes = 0;
@@ -35,7 +36,10 @@ struct Recorder::State final : Driver {
   using Lock = std::lock_guard<std::mutex>;
 
   State(Driver& driver, const Config& settings, std::size_t limit)
-      : next(driver), config(settings), max_events(limit), devices(driver.device_count()) {}
+      : ForwardingDriver(driver),
+        config(settings),
+        max_events(limit),
+        devices(driver.device_count()) {}
 
   void add(const Entry& entry) {
     overflowed |= history.size() >= max_events;
@@ -89,7 +93,7 @@ struct Recorder::State final : Driver {
   }
 
   Result open(int device, DeviceInfo& info) override {
-    const Result result = next.open(device, info);
+    const Result result = next_.open(device, info);
     if (result != Result::success) return result;
     const Lock lock(mutex);
     has_vmm &= info.has_vmm;
@@ -98,7 +102,7 @@ struct Recorder::State final : Driver {
   }
 
   Result free_bytes(int device, Bytes& bytes) override {
-    const Result result = next.free_bytes(device, bytes);
+    const Result result = next_.free_bytes(device, bytes);
     const Lock lock(mutex);
     add({.kind = Detail::device_free,
          .device = device,
@@ -108,7 +112,7 @@ struct Recorder::State final : Driver {
 
   /// A refusal shows how much the context and other processes have left.
   Result create(int device, Bytes bytes, Memory& memory) override {
-    const Result result = next.create(device, bytes, memory);
+    const Result result = next_.create(device, bytes, memory);
     const Lock lock(mutex);
     Device& own = devices.at(device);
     own.page_bytes = bytes;
@@ -120,30 +124,31 @@ struct Recorder::State final : Driver {
   }
 
   Result release(int device, Memory memory) override {
-    const Result result = next.release(device, memory);
+    const Result result = next_.release(device, memory);
     const Lock lock(mutex);
     if (result == Result::success) devices.at(device).held_bytes -= devices.at(device).page_bytes;
     return result;
   }
 
   Result map(int device, Address address, Bytes bytes, Bytes offset, Memory memory) override {
-    return note_range(next.map(device, address, bytes, offset, memory), Detail::mapped, device,
+    return note_range(next_.map(device, address, bytes, offset, memory), Detail::mapped, device,
                       address, bytes);
   }
 
   Result unmap(int device, Address address, Bytes bytes) override {
-    return note_range(next.unmap(device, address, bytes), Detail::unmapped, device, address, bytes);
+    return note_range(next_.unmap(device, address, bytes), Detail::unmapped, device, address,
+                      bytes);
   }
 
   Result record_event(int device, Event event, Stream stream) override {
-    const Result result = next.record_event(device, event, stream);
+    const Result result = next_.record_event(device, event, stream);
     const Lock lock(mutex);
     devices.at(device).events[event] = stream;
     return result;
   }
 
   Result query_event(int device, Event event) override {
-    const Result result = next.query_event(device, event);
+    const Result result = next_.query_event(device, event);
     const Lock lock(mutex);
     add({result == Result::success ? Detail::stream_passed : Detail::stream_busy, device,
          devices.at(device).events[event]});
@@ -151,37 +156,12 @@ struct Recorder::State final : Driver {
   }
 
   Result destroy_event(int device, Event event) override {
-    const Result result = next.destroy_event(device, event);
+    const Result result = next_.destroy_event(device, event);
     const Lock lock(mutex);
     if (result == Result::success) devices.at(device).events.erase(event);
     return result;
   }
 
-  int device_count() override { return next.device_count(); }
-  Clock& clock() override { return next.clock(); }
-  Result reserve(int device, Bytes bytes, Bytes alignment, Address hint, Address& base) override {
-    return next.reserve(device, bytes, alignment, hint, base);
-  }
-  Result free_addresses(int device, Address base, Bytes bytes) override {
-    return next.free_addresses(device, base, bytes);
-  }
-  Result set_access(int device, Address address, Bytes bytes) override {
-    return next.set_access(device, address, bytes);
-  }
-  Result allocate(int device, Bytes bytes, Address& address) override {
-    return next.allocate(device, bytes, address);
-  }
-  Result free(int device, Address address) override { return next.free(device, address); }
-  Result create_event(int device, Event& event) override {
-    return next.create_event(device, event);
-  }
-  Result synchronize_stream(int device, Stream stream) override {
-    return next.synchronize_stream(device, stream);
-  }
-  Result synchronize_device(int device) override { return next.synchronize_device(device); }
-  Result move(int device, std::span<const Copy> batch) override { return next.move(device, batch); }
-
-  Driver& next;
   const Config config;
   const std::size_t max_events;
   /// Guards the rest. It is taken under a device's lock, so nothing that holds it calls out.

@@ -5,9 +5,9 @@
 #include <fstream>
 #include <sstream>
 
+#include "driver/forwarding_driver.h"
 #include "oracle/execute.h"
 #include "oracle/reference_subject.h"
-#include "support/forwarding_driver.h"
 
 namespace vmmref {
 

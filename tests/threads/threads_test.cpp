@@ -6,7 +6,7 @@
 #include <random>
 #include <thread>
 
-#include "support/forwarding_driver.h"
+#include "driver/forwarding_driver.h"
 #include "support/settings.h"
 #include "vmmref/allocator.h"
 #include "vmmref/mock_driver.h"

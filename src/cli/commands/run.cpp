@@ -1,7 +1,5 @@
 // `vmmref run`: somebody's own program on the stand-ins.
-#include <fcntl.h>
 #include <spawn.h>
-#include <sys/file.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +8,7 @@
 #include <filesystem>
 
 #include "adapters/support_folder.h"
+#include "cli/commands/record_folder.h"
 #include "cli/commands/support.h"
 #include "report/run_report.h"
 #include "shim/run_record.h"
@@ -72,29 +71,6 @@ Fault fault_argument(const std::string& text) {
     return *fault;
   throw InputError("--fail: " + quote(text) + " is not CALL:K or CALL:K+, with K counted from 1");
 }
-
-/// A private folder for the records of the command's processes.
-class RecordFolder {
- public:
-  RecordFolder()
-      : path_(std::filesystem::absolute(std::filesystem::temp_directory_path() /
-                                        "vmmref-run-XXXXXX")) {
-    if (mkdtemp(path_.data()) == nullptr) {
-      throw InputError(fmt::format("cannot make {}: {}", printable(path_), std::strerror(errno)));
-    }
-  }
-  RecordFolder(const RecordFolder&) = delete;
-  RecordFolder& operator=(const RecordFolder&) = delete;
-  ~RecordFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 void prepend_to_variable(const char* variable, const std::string& first) {
   const char* rest = std::getenv(variable);
@@ -181,50 +157,6 @@ int spawn_and_wait(std::vector<std::string> words, bool output_to_stderr) {
   return status;
 }
 
-void add_messages(const shim::Messages& messages, Tally& tally) {
-  const auto add = [&](std::string_view text, std::uint64_t count) {
-    auto it =
-        std::find_if(tally.begin(), tally.end(), [&](auto& old) { return old.first == text; });
-    if (it == tally.end()) it = tally.emplace(it, text, 0);
-    it->second += count;
-  };
-  std::uint64_t listed = 0;
-  for (const shim::Messages::Entry& entry : messages.entries) {
-    if (entry.count != 0) add(entry.view(), entry.count);
-    listed += entry.count;
-  }
-  if (messages.total > listed)
-    add("others, for which the list had no room", messages.total - listed);
-}
-
-/// Adds one process to the report, and gives the calls that it made.
-CallCounts add_record(const std::filesystem::path& path, RunReport& report) {
-  const auto record = std::make_unique<shim::RunRecord>();
-  const int file = open(path.c_str(), O_RDONLY);
-  if (file < 0)
-    throw InputError("cannot read " + printable(path.string()) + ": " + std::strerror(errno));
-  const bool is_running = flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  const bool is_whole = read(file, record.get(), sizeof *record) == sizeof *record;
-  close(file);
-  // Its process died before its first call had begun.
-  if (!is_whole) return {};
-
-  ++report.processes;
-  report.processes_still_running += is_running ? 1 : 0;
-  report.driver_calls += record->counts[Call::any];
-  report.kernels += record->kernels;
-  add_messages(record->misuse, report.misuse);
-  add_messages(record->races, report.races);
-  add_messages(record->unmodelled, report.unmodelled);
-  for (int device = 0; device < shim::kMostDevices && !is_running; ++device) {
-    const Ledger& held = record->ledgers.at(device);
-    if (held.held_bytes != 0 || held.address_bytes != 0 || held.events != 0) {
-      report.leaks.push_back({record->process, device, held});
-    }
-  }
-  return record->counts;
-}
-
 }  // namespace
 
 int run_on_stand_ins(const RunArguments& arguments) {
@@ -241,10 +173,7 @@ int run_on_stand_ins(const RunArguments& arguments) {
   RunReport report;
   report.exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
   report.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-  std::vector<CallCounts> calls;
-  for (const auto& file : std::filesystem::directory_iterator(folder.path())) {
-    calls.push_back(add_record(file.path(), report));
-  }
+  const std::vector<CallCounts> calls = folder.add_to(report);
   for (std::size_t i = 0; i < faults.size(); ++i) {
     const auto reached = [&](const CallCounts& counts) {
       return counts[faults[i].call] >= faults[i].nth;

@@ -40,4 +40,17 @@ int start(const Api& api) {
   return count;
 }
 
+Result read_info(const Api& api, int device, DeviceInfo& info) {
+  Bytes free_bytes = 0;
+  int has_vmm = 0;
+  Result result = api.memory_info(&free_bytes, &info.total_bytes);
+  if (!failed(result)) result = api.device_attribute(&has_vmm, kAttributeHasVmm, device);
+  info.has_vmm = has_vmm != 0;
+  // Without VMM the driver names no granularity, but cuMemAlloc has the same pages.
+  info.granularity_bytes = 2 * MiB;
+  if (failed(result) || !info.has_vmm) return result;
+  const MemoryProperties properties{.location = {.device = device}};
+  return api.granularity(&info.granularity_bytes, &properties, kGranularityMinimum);
+}
+
 }  // namespace vmmref::cuda

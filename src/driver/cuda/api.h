@@ -114,6 +114,8 @@ struct Api {
 
 /// Initialises the driver and gives the number of devices, at least 1. Throws NoGpu.
 int start(const Api& api);
+/// The device's context must be current.
+Result read_info(const Api& api, int device, DeviceInfo& info);
 
 constexpr bool failed(Result result) { return result != Result::success; }
 

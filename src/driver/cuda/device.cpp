@@ -19,22 +19,9 @@ Result Device::open() {
   if (failed(result)) return result;
   context_ = context;
   return in_context([&] {
-    const Result read = read_info();
+    const Result read = read_info(api_, ordinal_, info_);
     return failed(read) ? read : equip();
   });
-}
-
-Result Device::read_info() {
-  Bytes free_bytes = 0;
-  int has_vmm = 0;
-  Result result = api_.memory_info(&free_bytes, &info_.total_bytes);
-  if (!failed(result)) result = api_.device_attribute(&has_vmm, kAttributeHasVmm, handle_);
-  info_.has_vmm = has_vmm != 0;
-  // Without VMM the driver names no granularity, but cuMemAlloc has the same pages.
-  info_.granularity_bytes = 2 * MiB;
-  if (failed(result) || !info_.has_vmm) return result;
-  const MemoryProperties properties{.location = {.device = ordinal_}};
-  return api_.granularity(&info_.granularity_bytes, &properties, kGranularityMinimum);
 }
 
 Result Device::equip() {

@@ -47,7 +47,6 @@ class Device {
 
   Result admit();
   Result open();
-  Result read_info();
   Result equip();
   void close();
 

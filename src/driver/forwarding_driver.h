@@ -4,7 +4,7 @@
 
 namespace vmmref {
 
-/// Passes every call on. A test overrides the one that it wants to delay or to get wrong.
+/// Passes every call on. A subclass overrides those that it wants to watch or to change.
 class ForwardingDriver : public Driver {
  public:
   explicit ForwardingDriver(Driver& next) : next_(next) {}

@@ -1,0 +1,84 @@
+#include "cli/commands/record_folder.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "shim/run_record.h"
+#include "vmmref/program.h"
+
+namespace vmmref::cli {
+namespace {
+
+void add_messages(const shim::Messages& messages, Tally& tally) {
+  const auto add = [&](std::string_view text, std::uint64_t count) {
+    auto it =
+        std::find_if(tally.begin(), tally.end(), [&](auto& old) { return old.first == text; });
+    if (it == tally.end()) it = tally.emplace(it, text, 0);
+    it->second += count;
+  };
+  std::uint64_t listed = 0;
+  for (const shim::Messages::Entry& entry : messages.entries) {
+    if (entry.count != 0) add(entry.view(), entry.count);
+    listed += entry.count;
+  }
+  if (messages.total > listed)
+    add("others, for which the list had no room", messages.total - listed);
+}
+
+/// Adds one process to the report, and gives the calls that it made.
+CallCounts add_record(const std::filesystem::path& path, RunReport& report) {
+  const auto record = std::make_unique<shim::RunRecord>();
+  const int file = open(path.c_str(), O_RDONLY);
+  if (file < 0)
+    throw InputError("cannot read " + printable(path.string()) + ": " + std::strerror(errno));
+  const bool is_running = flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  const bool is_whole = read(file, record.get(), sizeof *record) == sizeof *record;
+  close(file);
+  // Its process died before its first call had begun.
+  if (!is_whole) return {};
+
+  ++report.processes;
+  report.processes_still_running += is_running ? 1 : 0;
+  report.driver_calls += record->counts[Call::any];
+  report.kernels += record->kernels;
+  add_messages(record->misuse, report.misuse);
+  add_messages(record->races, report.races);
+  add_messages(record->unmodelled, report.unmodelled);
+  for (int device = 0; device < shim::kMostDevices && !is_running; ++device) {
+    const Ledger& held = record->ledgers.at(device);
+    if (held.held_bytes != 0 || held.address_bytes != 0 || held.events != 0) {
+      report.leaks.push_back({record->process, device, held});
+    }
+  }
+  return record->counts;
+}
+
+}  // namespace
+
+RecordFolder::RecordFolder()
+    : path_(
+          std::filesystem::absolute(std::filesystem::temp_directory_path() / "vmmref-run-XXXXXX")) {
+  if (mkdtemp(path_.data()) == nullptr) {
+    throw InputError(fmt::format("cannot make {}: {}", printable(path_), std::strerror(errno)));
+  }
+}
+
+RecordFolder::~RecordFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::vector<CallCounts> RecordFolder::add_to(RunReport& report) const {
+  std::vector<CallCounts> calls;
+  for (const auto& file : std::filesystem::directory_iterator(path_)) {
+    calls.push_back(add_record(file.path(), report));
+  }
+  return calls;
+}
+
+}  // namespace vmmref::cli
