@@ -52,6 +52,8 @@ def tidy(unit: Unit, file: Path) -> bool:
     command = ["clang-tidy", "--quiet", f"--config-file={next(filter(Path.exists, configs))}"]
     # The compiler has its own say on warnings, and GCC's flags are not all Clang's.
     flags = [*unit.flags, "-Wno-unknown-warning-option", "-fno-caret-diagnostics"]
+    # Recent versions of Clang reject the way in which fmt 9 checks its format strings.
+    flags += ["-DFMT_CONSTEVAL="]
     flags += ["-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={MOST_NODES}"]
     return subprocess.run([*command, file, "--", *flags], check=False).returncode == 0
 

@@ -84,7 +84,7 @@ std::string output_of(const std::function<void()>& action) {
   std::fflush(stdout);
   dup2(original, STDOUT_FILENO);
   close(original);
-  std::rewind(file.get());
+  RC_ASSERT(std::fseek(file.get(), 0, SEEK_SET) == 0);
   std::array<char, 1024> text{};
   return {text.data(), std::fread(text.data(), 1, text.size(), file.get())};
 }

@@ -26,6 +26,7 @@ class [[nodiscard]] Status {
   };
 
   Status() = default;
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): `message` is moved.
   Status(Code code, std::string message, std::optional<OomReport> report = {})
       : failure_(std::make_shared<const Failure>(Failure{code, std::move(message), report})) {}
 

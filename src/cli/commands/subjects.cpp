@@ -48,7 +48,7 @@ std::string layered_config(const std::string& own, const std::string& flag) {
   return to_text(config.value());
 }
 
-const std::string& storable(const std::string& config) {
+std::string storable(const std::string& config) {
   if (config.find('#') == std::string::npos && config == printable(config)) return config;
   throw InputError("--config: a program cannot hold settings with '#' or a control character");
 }

@@ -9,7 +9,7 @@
 namespace vmmref {
 namespace {
 
-const MockConfig& validated(const MockConfig& config) {
+MockConfig validated(const MockConfig& config) {
   if (config.devices < 1 || config.devices > 64) {
     throw std::invalid_argument("the mock has 1 to 64 devices");
   }
