@@ -57,9 +57,9 @@ RunResult run_program(const Program& program, const Executor& execute, const Run
       fault_is_to_blame(program, result, execute, options)) {
     result.violations.push_back(
         {Invariant::failure_atomic,
-         fmt::format("with faults off, everything freed and a trim, a request for {} bytes still "
+         fmt::format("with faults off and everything freed{}, a request for {} bytes still "
                      "fails; without the fault it succeeds",
-                     result.unrecovered->bytes),
+                     result.abilities.trim ? " and trimmed" : "", result.unrecovered->bytes),
          program.ops.size(), "stuck"});
   }
   judge_expected_violations(program, result);

@@ -47,6 +47,8 @@ OutsideChecks::OutsideChecks(MockDriver& mock, Subject& subject, const Subject::
 
 void OutsideChecks::check_notes() {
   for (const Note& note : mock_.take_notes()) {
+    // After an unmap that failed, this refusal changes nothing, and belongs to the excused leak.
+    if (shadow_.books_excused && doer(note) == name_of(Call::free_addresses)) continue;
     const bool race = note.kind == Note::Kind::race;
     throw Violation{race ? Invariant::ordered : Invariant::legal_calls, note.text, 0, doer(note)};
   }

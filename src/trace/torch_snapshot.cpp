@@ -146,7 +146,11 @@ class Importer {
     warn_if(!device_.history.empty() && trace_.initial_blocks != 0,
             "the history starts late, with {} live in {}; the job's peak may lie before it",
             rounded_size_text(trace_.initial_bytes), counted(trace_.initial_blocks, "block"));
-    warn_if(start_.later_blocks + start_.vanished_blocks != 0,
+    const bool lacks_segments = device_.segments.empty() && start_.vanished_blocks != 0;
+    warn_if(lacks_segments,
+            "the snapshot has no segments, so blocks that the history never mentions are not "
+            "counted, and more may have been live");
+    warn_if(!lacks_segments && start_.later_blocks + start_.vanished_blocks != 0,
             "the history and the segments disagree, as if recording stopped before the snapshot: "
             "left out {} allocated later, kept {} freed later; the starting state may be inexact",
             counted(start_.later_blocks, "block"), counted(start_.vanished_blocks, "block"));

@@ -101,6 +101,29 @@ TEST(Excuses, ALeakAfterAFailedReleaseCountsOnlyIfTheSubjectIsStrict) {
   EXPECT_TRUE(run_on<Careless>(program_of("limits strict\n" + body)).violates(Invariant::no_leak));
 }
 
+struct IgnoresFailedUnmap : ForwardingDriver {
+  using ForwardingDriver::ForwardingDriver;
+  Result unmap(int device, Address address, Bytes bytes) override {
+    (void)next_.unmap(device, address, bytes);
+    return Result::success;
+  }
+  Result free_addresses(int device, Address base, Bytes bytes) override {
+    (void)next_.free_addresses(device, base, bytes);
+    return Result::success;
+  }
+};
+
+TEST(Excuses, ARefusedAddressFreeAfterAFailedUnmapCountsOnlyIfTheSubjectIsStrict) {
+  using Careless = Over<IgnoresFailedUnmap, Opaque>;
+  const std::string body = "alloc a 1\nfree a\nfail cuMemUnmap 1\ntrim";
+  EXPECT_TRUE(run_on<Careless>(program_of(body)).passed());
+  EXPECT_TRUE(
+      run_on<Careless>(program_of("limits strict\n" + body)).violates(Invariant::legal_calls));
+  // Mapping over what is still there harms a request, and has no excuse.
+  EXPECT_TRUE(run_on<Careless>(program_of("alloc b 2MiB\n" + body + "\nalloc c 1"))
+                  .violates(Invariant::legal_calls));
+}
+
 /// Its pools are its ordinary memory, but it keeps a block for each until the release.
 struct WithPools : Opaque {
   using Opaque::Opaque;

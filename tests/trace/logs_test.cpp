@@ -60,6 +60,20 @@ std::string paddle(std::initializer_list<const char*> rows) {
   return text;
 }
 
+TEST(RmmLog, ReadsWhatRelease2510WroteOnTheStandIns) {
+  const std::string log =
+      "Thread,Time,Action,Pointer,Size,Stream\n"
+      "32469,15:10:55.164430,allocate,0x100000000,3145728,0\n"
+      "32469,15:10:55.164528,allocate,0x100400000,1000,0x120\n"
+      "32469,15:10:55.164534,allocate,(nil),0,0x2\n"
+      "32469,15:10:55.164540,free,(nil),0,0x2\n"
+      "32469,15:10:55.164549,free,0x100000000,3145728,0\n"
+      "32469,15:10:55.164666,allocate failure,(nil),1099511627776,0x1\n"
+      "32469,15:10:55.164686,free,0x100400000,1000,0x120\n";
+  EXPECT_EQ(log_story(log), "+3145728 +1000@1 -3145728 !1099511627776@2 -1000@1");
+  EXPECT_EQ(log_notes(log), "");
+}
+
 TEST(RmmLog, FollowsTheRowsWithTheirStreams) {
   const std::string text =
       rmm({"allocate,0x7f00,100,0", "allocate,0x8000,200,0x55aa", "free,0x7f00,100,0x55aa",

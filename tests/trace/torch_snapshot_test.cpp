@@ -103,6 +103,12 @@ TEST(TorchSnapshot, StartsWithEarlierBlocksInAddressOrder) {
   EXPECT_TRUE(warns(trace, "starts late"));
 }
 
+TEST(TorchSnapshot, WithoutSegmentsItSaysThatMoreMayHaveBeenLive) {
+  EXPECT_TRUE(warns(load(snapshot({}, {list({alloc(1000, 8)})})), "more may have been live"));
+  // A job that gave everything back has no segments either.
+  EXPECT_TRUE(load(snapshot({}, {list({alloc(1000, 8), freed(1000, 8)})})).warnings.empty());
+}
+
 TEST(TorchSnapshot, ReadsBlocksOfOldVersions) {
   const Pickled history = list({dict({{"addr", 1512}, {"real_size", 100}})});
   const Trace trace = load(list({segment({
