@@ -23,6 +23,8 @@ function(vmmref_layer name glob)
   target_include_directories(vmmref_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                              ${inner_scope} $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
   target_compile_features(vmmref_${name} PUBLIC cxx_std_20)
+  # Or else position-independent code could not inline its own functions.
+  target_compile_options(vmmref_${name} PRIVATE -fno-semantic-interposition)
   target_link_libraries(vmmref_${name} PUBLIC ${ARGN} ${inner_scope} ${formatting})
 endfunction()
 
@@ -34,9 +36,8 @@ endif()
 vmmref_layer(cuda "driver/cuda/*.cpp" vmmref::driver ${CMAKE_DL_LIBS})
 vmmref_layer(mirror "driver/mirror/*.cpp" vmmref::mock)
 vmmref_layer(allocator "allocator/*.cpp" vmmref::driver)
-# As one unit, and with its own functions not replaceable at load time, the cached path is inlined.
+# As one unit, the cached path is inlined.
 set_target_properties(vmmref_allocator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_compile_options(vmmref_allocator PRIVATE -fno-semantic-interposition)
 set(formatting ${vmmref_fmt})
 vmmref_layer(program "program/*.cpp" vmmref::allocator)
 vmmref_layer(recorder "recorder/*.cpp" vmmref::program)

@@ -22,6 +22,14 @@ std::size_t FreeIndex::Shelf::next_used(std::size_t bin) const {
   return kBins;
 }
 
+std::size_t FreeIndex::Shelf::last_used(std::size_t bin) const {
+  for (; bin-- != 0; bin -= bin % 64) {
+    if (const std::uint64_t rest = used[bin / 64] << (63 - bin % 64))
+      return bin - std::countl_zero(rest);
+  }
+  return kBins;
+}
+
 const FreeIndex::Bin::value_type* FreeIndex::Shelf::best_fit(Bytes size) const {
   const std::size_t own = bin_of(size);
   const Bin& bin = (*this)[own];

@@ -38,7 +38,7 @@ class FreeIndex {
   /// Calls `visit(block)` with each clean block, largest first, while it says true.
   template <class Visit>
   void for_each_clean(Visit&& visit) const {
-    for (std::size_t bin = kBins; bin-- != 0;) {
+    for (std::size_t bin = clean_.last_used(kBins); bin != kBins; bin = clean_.last_used(bin)) {
       for (auto entry = clean_[bin].end(); entry != clean_[bin].begin();) {
         if (!visit((--entry)->second->second)) return;
       }
@@ -54,6 +54,8 @@ class FreeIndex {
     const Bin& operator[](std::size_t bin) const { return bins[places[bin]]; }
     /// The first bin from this one on that has an entry, or kBins.
     std::size_t next_used(std::size_t bin) const;
+    /// The last bin before this one that has an entry, or kBins.
+    std::size_t last_used(std::size_t bin) const;
     const Bin::value_type* best_fit(Bytes size) const;
     template <class Visit>
     void for_each(Visit&& visit) const;

@@ -1,8 +1,7 @@
 // The OOM report and the usage line as text.
 #include <algorithm>
 #include <array>
-#include <locale>
-#include <sstream>
+#include <charconv>
 
 #include "vmmref/oom_report.h"
 #include "vmmref/stats.h"
@@ -12,13 +11,18 @@ namespace vmmref {
 namespace {
 
 /// Scripts parse this text, so it must not follow the program's locale.
-std::ostringstream plain_stream() {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  return text;
+std::string in_mib(Bytes bytes, std::chars_format format) {
+  std::array<char, 32> digits{};
+  const double value = static_cast<double>(bytes) / MiB;
+  return {digits.data(), std::to_chars(digits.data(), &digits.back(), value, format, 6).ptr};
 }
 
-double in_mib(Bytes bytes) { return static_cast<double>(bytes) / MiB; }
+std::string joined(std::initializer_list<std::string_view> parts) {
+  std::string text;
+  text.reserve(512);
+  for (const std::string_view part : parts) text += part;
+  return text;
+}
 
 std::string what_was_tried(const OomReport& report) {
   const OomReport::Tried& tried = report.tried;
@@ -88,31 +92,33 @@ std::string_view name_of(OomReport::Cause cause) {
 
 std::string to_text(const OomReport& report) {
   const auto size = rounded_size_text;
-  std::ostringstream text = plain_stream();
-  text << (report.cause == OomReport::Cause::address_space ? "Out of addresses" : "Out of memory")
-       << " on device " << report.device << ": cannot allocate " << size(report.request_bytes)
-       << " (" << report.request_bytes << " bytes).\n"
-       << "  allocator: " << size(report.allocated_bytes) << " allocated, "
-       << size(report.reserved_bytes) << " reserved, " << size(report.pending_bytes) << " pending\n"
-       << std::fixed << "  pool: total_free=" << in_mib(report.total_free_bytes)
-       << "MB, max_free=" << in_mib(report.max_free_bytes) << "MB, "
-       << size(report.backed_free_bytes) << " of the free space backed\n"
-       << "  device: "
-       << (report.device_free_bytes ? size(*report.device_free_bytes) : "an unknown amount")
-       << " free of " << size(report.device_total_bytes) << "\n"
-       << "  tried: " << what_was_tried(report) << "\n"
-       << cause_and_advice(report);
-  return text.str();
+  const auto mib = [](Bytes bytes) { return in_mib(bytes, std::chars_format::fixed); };
+  const bool addresses = report.cause == OomReport::Cause::address_space;
+  const std::optional<Bytes> left = report.device_free_bytes;
+  // clang-format off
+  return joined({
+      addresses ? "Out of addresses" : "Out of memory",
+      " on device ", std::to_string(report.device), ": cannot allocate ",
+      size(report.request_bytes), " (", std::to_string(report.request_bytes), " bytes).\n",
+      "  allocator: ", size(report.allocated_bytes), " allocated, ",
+      size(report.reserved_bytes), " reserved, ", size(report.pending_bytes), " pending\n",
+      "  pool: total_free=", mib(report.total_free_bytes),
+      "MB, max_free=", mib(report.max_free_bytes), "MB, ",
+      size(report.backed_free_bytes), " of the free space backed\n",
+      "  device: ", left ? size(*left) : "an unknown amount",
+      " free of ", size(report.device_total_bytes), "\n",
+      "  tried: ", what_was_tried(report), "\n",
+      cause_and_advice(report)});
+  // clang-format on
 }
 
 std::string usage_line(int device, const Stats& stats, bool in_mb) {
-  std::ostringstream text = plain_stream();
-  const auto put = [&](Bytes bytes) { in_mb ? text << in_mib(bytes) : text << bytes; };
-  text << "[Memory Usage (" << (in_mb ? "MB" : "Byte") << ")] gpu " << device << " : Reserved = ";
-  put(stats.reserved_bytes.peak);
-  text << ", Allocated = ";
-  put(stats.allocated_bytes.peak);
-  return text.str();
+  const auto size = [&](Bytes bytes) {
+    return in_mb ? in_mib(bytes, std::chars_format::general) : std::to_string(bytes);
+  };
+  return joined({"[Memory Usage (", in_mb ? "MB" : "Byte", ")] gpu ", std::to_string(device),
+                 " : Reserved = ", size(stats.reserved_bytes.peak),
+                 ", Allocated = ", size(stats.allocated_bytes.peak)});
 }
 
 }  // namespace vmmref

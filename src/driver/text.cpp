@@ -86,8 +86,9 @@ std::string rounded_size_text(Bytes bytes) {
   while (power + 1 < kUnits.size() && bytes >> (10 * (power + 1)) != 0) ++power;
   const Bytes unit = Bytes{1} << (10 * power);
   const Bytes hundredths = bytes / unit * 100 + (bytes % unit * 100 + unit / 2) / unit;
-  return std::to_string(hundredths / 100) + "." + std::to_string(100 + hundredths % 100).substr(1) +
-         " " + std::string(kUnits.at(power));
+  std::string text = std::to_string(hundredths);
+  text.insert(text.size() - 2, 1, '.');
+  return text.append(1, ' ').append(kUnits.at(power));
 }
 
 std::string printable(std::string_view text) {
