@@ -7,6 +7,9 @@
 namespace vmmref {
 namespace {
 
+/// After an unmap that failed, this refusal changes nothing, and belongs to the excused leak.
+constexpr std::string_view kStillMapped = "cuMemAddressFree: the range still has mappings";
+
 /// For full statistics, the peak must be the highest value that has been seen.
 void check_peak(std::string_view name, const Gauge& claimed, const Gauge& seen, bool exact) {
   require(exact ? claimed.peak == seen.peak : claimed.peak >= seen.peak, Invariant::stats,
@@ -47,8 +50,7 @@ OutsideChecks::OutsideChecks(MockDriver& mock, Subject& subject, const Subject::
 
 void OutsideChecks::check_notes() {
   for (const Note& note : mock_.take_notes()) {
-    // After an unmap that failed, this refusal changes nothing, and belongs to the excused leak.
-    if (shadow_.books_excused && doer(note) == name_of(Call::free_addresses)) continue;
+    if (shadow_.books_excused && note.text.starts_with(kStillMapped)) continue;
     const bool race = note.kind == Note::Kind::race;
     throw Violation{race ? Invariant::ordered : Invariant::legal_calls, note.text, 0, doer(note)};
   }

@@ -124,6 +124,21 @@ TEST(Excuses, ARefusedAddressFreeAfterAFailedUnmapCountsOnlyIfTheSubjectIsStrict
                   .violates(Invariant::legal_calls));
 }
 
+struct FreesAddressesTwice : IgnoresFailedRelease {
+  using IgnoresFailedRelease::IgnoresFailedRelease;
+  Result free_addresses(int device, Address base, Bytes bytes) override {
+    const Result result = next_.free_addresses(device, base, bytes);
+    (void)next_.free_addresses(device, base, bytes);
+    return result;
+  }
+};
+
+TEST(Excuses, NoneCoversAddressesThatAreFreedTwice) {
+  using Careless = Over<FreesAddressesTwice, Opaque>;
+  EXPECT_TRUE(run_on<Careless>(program_of("alloc a 1\nfree a\nfail cuMemRelease 1\ntrim"))
+                  .violates(Invariant::legal_calls));
+}
+
 /// Its pools are its ordinary memory, but it keeps a block for each until the release.
 struct WithPools : Opaque {
   using Opaque::Opaque;
