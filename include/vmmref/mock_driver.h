@@ -88,11 +88,15 @@ struct CallCounts {
 struct CallRecord {
   Call call = Call::any;
   int device = 0;
-  /// 0 where the call has no such argument.
+  /// 0 where the call neither takes nor gives one.
   Address address = 0;
   Bytes bytes = 0;
   Result result = Result::success;
   bool injected = false;
+  /// The handle that is created, mapped or released.
+  Memory memory = Memory::none;
+  /// Whether it maps a handle that has been mapped before.
+  bool remaps = false;
 };
 
 /// Thrown out of the call that exceeds MockDriver::limit_calls, which ends an endless retry.
@@ -190,6 +194,8 @@ class MockDriver final : public Testbed {
   std::vector<Note> take_notes();
   /// The ranges that were unmapped, freed or copied to since the last time.
   std::vector<AddressRange> take_disturbed();
+  /// The highest that the ledger's held_bytes has been since the last time.
+  Bytes take_peak_bytes(int device);
   CallCounts call_counts() const;
   std::uint64_t calls(Call call = Call::any) const { return call_counts()[call]; }
   std::uint64_t faults_fired() const { return call_counts().faults; }
@@ -216,6 +222,8 @@ class MockDriver final : public Testbed {
   std::optional<Located> locate(Address address) const;
   Protection protection_at(int device, Address address) const;
   std::optional<int> device_of(Memory memory) const;
+  /// 0 once its memory has gone back to the device.
+  Bytes size_of(Memory memory) const;
   std::optional<int> device_of(Event event) const;
   /// `device` only picks among the default streams.
   std::optional<StreamInfo> stream_info(int device, Stream stream) const;

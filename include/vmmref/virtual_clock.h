@@ -1,6 +1,7 @@
 // Time that passes only when somebody waits, so that a test of a timeout takes none.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -20,6 +21,8 @@ class VirtualClock final : public Clock {
   void after(Time delay, std::function<void()> action);
   /// Runs all that is scheduled.
   void run();
+  /// How many waits have begun.
+  std::uint64_t waits() const { return waits_; }
 
  private:
   /// Advances to the next action and runs it, or to `deadline` if none comes by then.
@@ -27,6 +30,7 @@ class VirtualClock final : public Clock {
 
   std::mutex mutex_;
   Time now_{};
+  std::atomic<std::uint64_t> waits_ = 0;
   std::multimap<Time, std::function<void()>> actions_;
 };
 

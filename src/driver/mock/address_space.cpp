@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace vmmref::mock {
 namespace {
@@ -45,6 +46,7 @@ void AddressSpace::Device::charge(Bytes bytes, bool add) {
   const Bytes charged = round_up(bytes, shared ? kPlainAlignment : kPage);
   account = add ? account + charged : account - charged;
   asked_bytes = add ? asked_bytes + bytes : asked_bytes - bytes;
+  note_peak();
 }
 
 Bytes AddressSpace::Device::used_bytes() const {
@@ -66,7 +68,12 @@ bool AddressSpace::can_allocate(int device, Bytes bytes) const {
 
 Ledger AddressSpace::ledger(int device) const {
   const Device& state = devices_.at(device);
-  return {state.handle_bytes + state.asked_bytes, state.address_bytes, 0, state.used_bytes()};
+  return {state.held_bytes(), state.address_bytes, 0, state.used_bytes()};
+}
+
+Bytes AddressSpace::take_peak_bytes(int device) {
+  Device& state = devices_.at(device);
+  return std::exchange(state.peak_bytes, state.held_bytes());
 }
 
 bool AddressSpace::is_unreserved(Address address, Bytes bytes) const {
@@ -139,6 +146,7 @@ Answer AddressSpace::create(int device, Bytes bytes, Memory& memory) {
   memory = Memory{++last_handle_};
   handles_.emplace_hint(handles_.end(), memory, Handle{device, bytes, take_physical(bytes)});
   devices_.at(device).handle_bytes += bytes;
+  devices_.at(device).note_peak();
   return {};
 }
 
@@ -186,6 +194,11 @@ std::optional<int> AddressSpace::device_of(Memory memory) const {
   return it->second.device;
 }
 
+Bytes AddressSpace::size_of(Memory memory) const {
+  const auto it = handles_.find(memory);
+  return it == handles_.end() ? 0 : it->second.bytes;
+}
+
 AddressSpace::Coverage AddressSpace::coverage(Address address, Bytes bytes) const {
   Coverage found;
   auto it = mappings_.upper_bound(address);
@@ -200,7 +213,7 @@ AddressSpace::Coverage AddressSpace::coverage(Address address, Bytes bytes) cons
   return found;
 }
 
-Answer AddressSpace::map(Address address, Bytes bytes, Bytes offset, Memory memory) {
+Answer AddressSpace::map(Address address, Bytes bytes, Bytes offset, Memory memory, bool& remaps) {
   if (!starts_on_a_page(address, bytes)) return invalid("the range is empty or starts off a page");
   const auto it = handles_.find(memory);
   if (it == handles_.end()) return invalid("the handle does not exist");
@@ -213,6 +226,7 @@ Answer AddressSpace::map(Address address, Bytes bytes, Bytes offset, Memory memo
 
   mappings_.emplace(address, Mapped{bytes, memory, handle.device});
   views_.assign(address, address + bytes, {handle.physical - address, 0, 0});
+  remaps = std::exchange(handle.was_mapped, true);
   if (handle.mappings++ != 0) ++alias_count_;
   const auto reservation = std::prev(reservations_.upper_bound(address));
   if (address + bytes > reservation->first + reservation->second.bytes) {

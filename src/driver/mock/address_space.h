@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -34,7 +35,7 @@ class AddressSpace {
   Answer free_addresses(Address base, Bytes bytes);
   Answer create(int device, Bytes bytes, Memory& memory);
   Answer release(Memory memory);
-  Answer map(Address address, Bytes bytes, Bytes offset, Memory memory);
+  Answer map(Address address, Bytes bytes, Bytes offset, Memory memory, bool& remaps);
   Answer unmap(Address address, Bytes bytes);
   Answer retain(Address address, Memory& memory);
   Answer set_access(int device, Address address, Bytes bytes, Protection protection);
@@ -47,10 +48,12 @@ class AddressSpace {
   bool can_allocate(int device, Bytes bytes) const;
   bool can_reserve(Bytes bytes) const { return bytes <= config_.address_bytes - reserved_bytes_; }
   Ledger ledger(int device) const;
+  Bytes take_peak_bytes(int device);
   bool is_accessible(int device, Address address, Bytes bytes,
                      Protection needed = Protection::read_write) const;
   std::optional<Located> locate(Address address) const;
   std::optional<int> device_of(Memory memory) const;
+  Bytes size_of(Memory memory) const;
   /// The size of the cuMemAlloc block that starts here, and its device; 0 if there is none.
   Bytes allocation_at(Address address, int& device) const;
   std::vector<AddressRange> aliases(Address address, Bytes bytes) const;
@@ -77,8 +80,11 @@ class AddressSpace {
     Bytes asked_bytes = 0;
     Bytes large_bytes = 0;
     Bytes small_bytes = 0;
+    Bytes peak_bytes = 0;
 
     void charge(Bytes bytes, bool add);
+    Bytes held_bytes() const { return handle_bytes + asked_bytes; }
+    void note_peak() { peak_bytes = std::max(peak_bytes, held_bytes()); }
     Bytes used_bytes() const;
   };
   struct Reservation {
@@ -92,6 +98,7 @@ class AddressSpace {
     int mappings = 0;
     /// From cuMemCreate and cuMemRetainAllocationHandle, less those released.
     int references = 1;
+    bool was_mapped = false;
   };
   struct Mapped {
     Bytes bytes;

@@ -31,17 +31,24 @@ Result MockDriver::free_addresses(int device, Address base, Bytes bytes) {
 }
 
 Result MockDriver::create(int device, Bytes bytes, Memory& memory) {
-  return state_->call({Call::create, device, 0, bytes},
-                      [&] { return state_->space.create(device, bytes, memory); });
+  return state_->call({Call::create, device, 0, bytes}, [&](CallRecord& record) {
+    const Answer answer = state_->space.create(device, bytes, memory);
+    if (answer.result == Result::success) record.memory = memory;
+    return answer;
+  });
 }
 
 Result MockDriver::release(int device, Memory memory) {
-  return state_->call({Call::release, device}, [&] { return state_->space.release(memory); });
+  return state_->call({.call = Call::release, .device = device, .memory = memory},
+                      [&] { return state_->space.release(memory); });
 }
 
 Result MockDriver::map(int device, Address address, Bytes bytes, Bytes offset, Memory memory) {
-  return state_->call({Call::map, device, address, bytes},
-                      [&] { return state_->space.map(address, bytes, offset, memory); });
+  const CallRecord asked{
+      .call = Call::map, .device = device, .address = address, .bytes = bytes, .memory = memory};
+  return state_->call(asked, [&](CallRecord& record) {
+    return state_->space.map(address, bytes, offset, memory, record.remaps);
+  });
 }
 
 Result MockDriver::unmap(int device, Address address, Bytes bytes) {
@@ -75,8 +82,11 @@ Result MockDriver::retain(Address address, Memory& memory) {
 }
 
 Result MockDriver::allocate(int device, Bytes bytes, Address& address) {
-  return state_->call({Call::allocate, device, 0, bytes},
-                      [&] { return state_->space.allocate(device, bytes, address); });
+  return state_->call({Call::allocate, device, 0, bytes}, [&](CallRecord& record) {
+    const Answer answer = state_->space.allocate(device, bytes, address);
+    if (answer.result == Result::success) record.address = address;
+    return answer;
+  });
 }
 
 Result MockDriver::free(int device, Address address) {
@@ -104,16 +114,19 @@ Answer MockDriver::State::free_at(std::string_view name, Address address,
 
 Result MockDriver::allocate_async(int device, Stream stream, int owner, Bytes bytes,
                                   Address& address) {
-  return state_->call("cuMemAllocAsync", {Call::allocate, owner, 0, bytes}, [&] {
-    mock::Timeline::Lane* lane = state_->timeline.find(device, stream);
-    if (lane == nullptr) return mock::kNoStream;
-    const Answer answer = state_->space.allocate(owner, bytes, address);
-    if (answer.result != Result::success) return answer;
-    // A real pool may hand out memory that the stream's earlier work still uses.
-    state_->contents.use(address, bytes, state_->timeline.start(*lane).work);
-    state_->stream_ordered.emplace(address, lane->clock);
-    return answer;
-  });
+  return state_->call("cuMemAllocAsync", {Call::allocate, owner, 0, bytes},
+                      [&](CallRecord& record) {
+                        mock::Timeline::Lane* lane = state_->timeline.find(device, stream);
+                        if (lane == nullptr) return mock::kNoStream;
+                        const Answer answer = state_->space.allocate(owner, bytes, address);
+                        if (answer.result != Result::success) return answer;
+                        record.address = address;
+                        // A real pool may hand out memory that the stream's earlier work still
+                        // uses.
+                        state_->contents.use(address, bytes, state_->timeline.start(*lane).work);
+                        state_->stream_ordered.emplace(address, lane->clock);
+                        return answer;
+                      });
 }
 
 Result MockDriver::free_async(int device, Stream stream, Address address) {

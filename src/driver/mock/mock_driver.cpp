@@ -125,6 +125,11 @@ std::vector<AddressRange> MockDriver::take_disturbed() {
   return std::exchange(state_->disturbed, {});
 }
 
+Bytes MockDriver::take_peak_bytes(int device) {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.take_peak_bytes(device);
+}
+
 CallCounts MockDriver::call_counts() const {
   const std::lock_guard lock(state_->mutex);
   return {state_->faults.calls(), state_->faults_fired};
@@ -210,6 +215,11 @@ Protection MockDriver::protection_at(int device, Address address) const {
 std::optional<int> MockDriver::device_of(Memory memory) const {
   const std::lock_guard lock(state_->mutex);
   return state_->space.device_of(memory);
+}
+
+Bytes MockDriver::size_of(Memory memory) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.size_of(memory);
 }
 
 std::optional<int> MockDriver::device_of(Event event) const {

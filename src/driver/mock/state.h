@@ -29,7 +29,8 @@ struct MockDriver::State {
 
   explicit State(const MockConfig& settings);
 
-  /// Runs `body`, which gives an Answer, as a driver call: counted, and open to faults.
+  /// Runs `body`, which gives an Answer, as a driver call: counted, and open to faults. It may take
+  /// the record, to enter what the call gives.
   template <class Body>
   Result call(CallRecord record, Body&& body) {
     return call(name_of(record.call), record, body);
@@ -40,7 +41,13 @@ struct MockDriver::State {
   Result call(std::string_view name, CallRecord record, Body&& body) {
     const std::lock_guard lock(mutex);
     admit(record);
-    if (record.result == Result::success) record.result = conclude(name, body());
+    if (record.result == Result::success) {
+      if constexpr (std::is_invocable_v<Body>) {
+        record.result = conclude(name, body());
+      } else {
+        record.result = conclude(name, body(record));
+      }
+    }
     if (observer && !faults.is_paused()) observer(record);
     return record.result;
   }

@@ -13,6 +13,7 @@ Clock::Time VirtualClock::now() {
 void VirtualClock::wait_until(std::condition_variable& /*signal*/,
                               std::unique_lock<std::mutex>& lock, Time deadline,
                               const std::function<bool()>& ready) {
+  ++waits_;
   for (bool ran = true; ran && !ready();) {
     lock.unlock();
     ran = run_next(deadline);
