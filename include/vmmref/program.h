@@ -30,6 +30,7 @@ inline constexpr int kMaxDevices = 16;
 inline constexpr PoolId kMaxPools = 1024;
 inline constexpr StreamId kMaxStreams = 1024;
 inline constexpr std::uint32_t kLongestDelayMs = 86'400'000;
+inline constexpr std::uint32_t kMaxRepeats = 65'536;
 inline constexpr Bytes kMaxCapacityBytes = 2 * TiB;
 
 /// An operation on a block whose allocation failed does nothing.
@@ -52,6 +53,7 @@ struct Probe {
   Bytes bytes = 0;
   int device = 0;
   StreamId stream = 0;
+  PoolId pool = 0;
   bool operator==(const Probe&) const = default;
 };
 
@@ -158,9 +160,12 @@ struct Expect {
     retries,
     waited_ms,
   };
+  enum class Relation : std::uint8_t { equal, at_most, at_least };
   struct Claim {
     Figure figure = Figure::requested;
     std::uint64_t value = 0;
+    /// Of the figure to the value.
+    Relation relation = Relation::equal;
     bool operator==(const Claim&) const = default;
   };
   Outcome outcome = Outcome::ok;
@@ -170,11 +175,24 @@ struct Expect {
   bool operator==(const Expect&) const = default;
 };
 
+/// Every free that was put off, until later or until an OOM, happens now.
+struct Settle {
+  bool operator==(const Settle&) const = default;
+};
+
+/// The `last` operations before it, or as many as there are, run `count` more times. A Repeat or an
+/// Expect among them is passed over, and so is an Alloc whose block is still live.
+struct Repeat {
+  std::uint32_t count = 1;
+  std::uint32_t last = 1;
+  bool operator==(const Repeat&) const = default;
+};
+
 }  // namespace op
 
-using Op =
-    std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream, op::Maintain,
-                 op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect, op::ReleasePool>;
+using Op = std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream,
+                        op::Maintain, op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect,
+                        op::ReleasePool, op::Settle, op::Repeat>;
 
 /// What a subject asks of its callers. Generation and the runner keep to it.
 struct Limits {
@@ -189,6 +207,10 @@ struct Limits {
   /// The opposite of a limit: the subject answers for its books even after a call that gives
   /// memory back, or waits, has failed.
   bool strict = false;
+  /// No request is for 0 bytes.
+  bool no_zero_size = false;
+  /// It ends the process when a driver call fails for another reason than a full device.
+  bool abort_on_error = false;
 
   bool operator==(const Limits&) const = default;
 };

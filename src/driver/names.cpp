@@ -25,29 +25,17 @@ constexpr std::array<std::pair<Result, std::string_view>, 13> kResultNames{{
     {Result::unknown, "CUDA_ERROR_UNKNOWN"},
 }};
 
-constexpr std::array<std::string_view, kCallCount> kCallNames{"any",
-                                                              "cuDevicePrimaryCtxRetain",
-                                                              "cuMemGetInfo",
-                                                              "cuMemAddressReserve",
-                                                              "cuMemAddressFree",
-                                                              "cuMemCreate",
-                                                              "cuMemRelease",
-                                                              "cuMemMap",
-                                                              "cuMemUnmap",
-                                                              "cuMemSetAccess",
-                                                              "cuMemAlloc",
-                                                              "cuMemFree",
-                                                              "cuEventCreate",
-                                                              "cuEventDestroy",
-                                                              "cuEventRecord",
-                                                              "cuEventQuery",
-                                                              "cuStreamSynchronize",
-                                                              "cuCtxSynchronize",
-                                                              "cuMemcpyDtoDAsync",
-                                                              "cuStreamCreate",
-                                                              "cuStreamDestroy",
-                                                              "cuStreamWaitEvent",
-                                                              "cuEventSynchronize"};
+/// Counters are indexed by Call, so none may be left out.
+constexpr bool calls_and_codes_are_distinct() {
+  for (const CallRow& row : kCalls) {
+    if (static_cast<int>(row.call) >= kCallCount) return false;
+    for (const CallRow& other : kCalls) {
+      if (&other != &row && (other.call == row.call || other.code == row.code)) return false;
+    }
+  }
+  return true;
+}
+static_assert(calls_and_codes_are_distinct(), "each Call needs one row, with a code of its own");
 
 }  // namespace
 
@@ -71,12 +59,24 @@ bool is_sticky(Result result) {
   return std::find(kSticky.begin(), kSticky.end(), static_cast<int>(result)) != kSticky.end();
 }
 
-std::string_view name_of(Call call) { return kCallNames.at(static_cast<std::size_t>(call)); }
+std::string_view name_of(Call call) { return row_of(call).name; }
 
 std::optional<Call> call_named(std::string_view name) {
-  const auto* found = std::find(kCallNames.begin(), kCallNames.end(), name);
-  if (found == kCallNames.end()) return std::nullopt;
-  return static_cast<Call>(found - kCallNames.begin());
+  for (const CallRow& row : kCalls) {
+    if (row.name == name) return row.call;
+  }
+  return std::nullopt;
+}
+
+std::optional<Call> call_counting(std::string_view function) {
+  for (const CallRow& row : kCalls) {
+    for (std::string_view rest = row.twins; !rest.empty();) {
+      const std::string_view twin = rest.substr(0, rest.find(' '));
+      if (twin == function) return row.call;
+      rest.remove_prefix(std::min(twin.size() + 1, rest.size()));
+    }
+  }
+  return call_named(function);
 }
 
 }  // namespace vmmref

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "vmmref/abilities.h"
 #include "vmmref/program.h"
 
 namespace vmmref {
@@ -18,23 +17,16 @@ enum class FaultSet {
   all,
 };
 
-constexpr bool acquires(Call call) {
-  return call == Call::reserve || call == Call::create || call == Call::map ||
-         call == Call::set_access || call == Call::allocate || call == Call::create_event ||
-         call == Call::create_stream;
-}
-
 constexpr bool includes(FaultSet faults, Call call) {
-  const bool gives_back = call == Call::free_addresses || call == Call::release ||
-                          call == Call::unmap || call == Call::free;
   return faults == FaultSet::all ||
-         (faults == FaultSet::memory && (acquires(call) || gives_back || call == Call::copy));
+         (faults == FaultSet::memory && (acquires(call) || gives_back(call) || call == Call::copy));
 }
 
 struct Profile {
   /// Somebody else's allocator, as a first look at it found it.
   struct Library {
-    Abilities abilities{};
+    /// The functions that it does not have, without "vmmref_subject_".
+    std::vector<std::string> lacks{};
     Limits limits{};
     /// The steps in which it grows. Each program takes one as its page size.
     std::vector<Bytes> units{};

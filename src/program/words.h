@@ -17,6 +17,7 @@ inline constexpr std::array<std::string_view, 14> kFigureWords{
     "requested",     "allocated",   "reserved", "peak_requested", "peak_allocated",
     "peak_reserved", "total_free",  "max_free", "offset",         "growths",
     "remaps",        "compactions", "retries",  "waited_ms"};
+inline constexpr std::array<std::string_view, 3> kRelationWords{"=", "<=", ">="};
 
 template <std::size_t N, class Enum>
 std::string_view word_for(const std::array<std::string_view, N>& words, Enum value) {

@@ -16,48 +16,11 @@
 namespace vmmref::cli {
 namespace {
 
-/// Functions that the mock counts under another's name.
-constexpr auto kCountedAs = std::to_array<std::pair<std::string_view, Call>>({
-    {"cudaMalloc", Call::allocate},
-    {"cudaMallocAsync", Call::allocate},
-    {"cudaMallocFromPoolAsync", Call::allocate},
-    {"cuMemAllocAsync", Call::allocate},
-    {"cuMemAllocFromPoolAsync", Call::allocate},
-    {"cudaFree", Call::free},
-    {"cudaFreeAsync", Call::free},
-    {"cuMemFreeAsync", Call::free},
-    {"cudaMemGetInfo", Call::free_bytes},
-    {"cudaMemcpy", Call::copy},
-    {"cudaMemcpyAsync", Call::copy},
-    {"cuMemcpy", Call::copy},
-    {"cuMemcpyAsync", Call::copy},
-    {"cuMemcpyDtoD", Call::copy},
-    {"cudaEventCreate", Call::create_event},
-    {"cudaEventCreateWithFlags", Call::create_event},
-    {"cudaEventDestroy", Call::destroy_event},
-    {"cudaEventRecord", Call::record_event},
-    {"cudaEventQuery", Call::query_event},
-    {"cudaEventSynchronize", Call::synchronize_event},
-    {"cudaStreamCreate", Call::create_stream},
-    {"cudaStreamCreateWithFlags", Call::create_stream},
-    {"cudaStreamCreateWithPriority", Call::create_stream},
-    {"cuStreamCreateWithPriority", Call::create_stream},
-    {"cudaStreamDestroy", Call::destroy_stream},
-    {"cudaStreamWaitEvent", Call::wait_event},
-    {"cudaStreamSynchronize", Call::synchronize_stream},
-    {"cudaDeviceSynchronize", Call::synchronize_device},
-});
-
 Call call_argument(std::string_view name) {
   if (name.ends_with("_v2")) name.remove_suffix(3);
-  if (const std::optional<Call> call = call_named(name)) return *call;
-  for (const auto& [other_name, call] : kCountedAs) {
-    if (other_name == name) return call;
-  }
+  if (const std::optional<Call> call = call_counting(name)) return *call;
   std::string names;
-  for (int call = 0; call < kCallCount; ++call) {
-    names += fmt::format("{}, ", name_of(static_cast<Call>(call)));
-  }
+  for (const CallRow& row : kCalls) names += fmt::format("{}, ", row.name);
   throw InputError(
       fmt::format("--fail: {} cannot be made to fail; take one of {}or its twin in "
                   "the runtime, such as cudaMalloc",

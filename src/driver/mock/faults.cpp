@@ -3,24 +3,6 @@
 #include "vmmref/mock_driver.h"
 
 namespace vmmref::mock {
-namespace {
-
-Result default_code(Call call) {
-  switch (call) {
-    case Call::reserve:
-    case Call::create:
-    case Call::map:
-    case Call::set_access:
-    case Call::allocate:
-    case Call::create_event:
-    case Call::create_stream:
-      return Result::out_of_memory;
-    default:
-      return Result::unknown;
-  }
-}
-
-}  // namespace
 
 Result Faults::on_call(Call call) {
   if (paused_) return Result::success;
@@ -36,7 +18,7 @@ Result Faults::on_call(Call call) {
   Result result = Result::success;
   for (Fault& fault : armed_) {
     if (fault.call != Call::any && fault.call != call) continue;
-    if (fault.nth == 1) result = fault.code.value_or(default_code(call));
+    if (fault.nth == 1) result = fault.code.value_or(row_of(call).default_error);
     if (fault.nth > 1 || !fault.persistent) --fault.nth;
   }
   std::erase_if(armed_, [](const Fault& fault) { return fault.nth == 0; });

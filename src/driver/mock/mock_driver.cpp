@@ -36,9 +36,7 @@ void MockDriver::State::admit(CallRecord& record) {
   }
   Result& lost = devices[static_cast<std::size_t>(record.device)].lost;
   if (lost == Result::success && is_sticky(injected)) lost = injected;
-  // The calls on virtual memory do not go through the context, and outlive it.
-  const bool needs_context = record.call < Call::reserve || record.call > Call::set_access;
-  record.result = needs_context && lost != Result::success ? lost : injected;
+  record.result = lost != Result::success && row_of(record.call).needs_context ? lost : injected;
   record.injected = record.result != Result::success;
   if (record.injected) ++faults_fired;
 }

@@ -1,0 +1,25 @@
+// What follows from the declarations of the operations, for those who search and shrink.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "vmmref/program.h"
+
+namespace vmmref {
+
+/// Versions of the operation that differ in one field. Each is strictly simpler, so shrinking ends.
+std::vector<Op> simpler_ops(const Op& op);
+/// The same operation with no device named, and with no stream named.
+Op on_first_device(Op op);
+Op on_legacy_stream(Op op);
+
+/// What generation leaves out for a library that lacks a function.
+struct Need {
+  std::string_view what;
+  /// Without "vmmref_subject_".
+  std::string_view function;
+};
+std::vector<Need> operation_needs();
+
+}  // namespace vmmref
