@@ -209,7 +209,7 @@ struct Limits {
   bool strict = false;
   /// No request is for 0 bytes.
   bool no_zero_size = false;
-  /// It ends the process when a driver call fails for another reason than a full device.
+  /// It may end the process when a driver call fails, so none is made to.
   bool abort_on_error = false;
 
   bool operator==(const Limits&) const = default;

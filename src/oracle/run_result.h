@@ -8,6 +8,7 @@
 
 #include "oracle/violation.h"
 #include "program/profile.h"
+#include "vmmref/abilities.h"
 #include "vmmref/program.h"
 #include "vmmref/stats.h"
 

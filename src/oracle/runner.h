@@ -77,6 +77,8 @@ class Runner {
   void run(const op::Occupy& op);
   void run(const op::Expect& op);
   void run(const op::ReleasePool& op);
+  void run(const op::Settle& /*op*/) {}
+  void run(const op::Repeat& /*op*/) {}
 
   /// Calls the subject between the checker's two halves.
   Status call(Step step, const std::function<Status()>& action);

@@ -107,6 +107,9 @@ void Runner::run(const op::Expect& op) {
     };
     const std::optional<std::uint64_t> value = figure(claim.figure);
     if (value == claim.value) continue;
+    if (value && claim.relation == (*value < claim.value ? op::Expect::Relation::at_most
+                                                         : op::Expect::Relation::at_least))
+      continue;
     unmet(fmt::format("expected {}={}, but it is {}", word_for(kFigureWords, claim.figure),
                       text(claim.value), value ? text(*value) : "not known for this subject"));
   }

@@ -4,54 +4,10 @@
 #include <bit>
 
 #include "program/live_blocks.h"
+#include "program/operations.h"
 
 namespace vmmref {
 namespace {
-
-/// Smaller or rounder, the simplest first. Each is strictly smaller, so shrinking ends.
-std::vector<Bytes> simpler_sizes(Bytes bytes) {
-  std::vector<Bytes> sizes;
-  for (const Bytes size :
-       {Bytes{256}, 1 * MiB, 2 * MiB, 4 * MiB, std::bit_floor(bytes), bytes / 2 / MiB * MiB,
-        bytes / (2 * MiB) * (2 * MiB), bytes / MiB * MiB, bytes / KiB * KiB}) {
-    const bool is_new = std::find(sizes.begin(), sizes.end(), size) == sizes.end();
-    if (size != 0 && size < bytes && is_new) sizes.push_back(size);
-  }
-  return sizes;
-}
-
-/// Versions of the operation that differ in one field.
-std::vector<Op> simpler_ops(const Op& op) {
-  std::vector<Op> found;
-  std::visit(
-      [&](const auto& typed) {
-        const auto with = [&](auto change) {
-          auto copy = typed;
-          change(copy);
-          if (!(copy == typed)) found.emplace_back(copy);
-        };
-        using Typed = std::decay_t<decltype(typed)>;
-        if constexpr (requires { typed.bytes; }) {
-          for (const Bytes size : simpler_sizes(typed.bytes))
-            with([&](auto& o) { o.bytes = size; });
-        }
-        if constexpr (requires { typed.device; }) with([](auto& o) { o.device = {}; });
-        if constexpr (requires { typed.stream; }) with([](auto& o) { o.stream = {}; });
-        if constexpr (std::is_same_v<Typed, op::Alloc>) with([](auto& o) { o.movable = false; });
-        if constexpr (std::is_same_v<Typed, op::Alloc>) with([](auto& o) { o.pool = 0; });
-        if constexpr (requires { typed.current; }) with([](auto& o) { o.current = {}; });
-        if constexpr (std::is_same_v<Typed, op::Use>) with([](auto& o) { o.offset = 0; });
-        if constexpr (std::is_same_v<Typed, op::Free>) with([](auto& o) { o = {o.block}; });
-        if constexpr (std::is_same_v<Typed, op::Fail>) {
-          with([](auto& o) { o.persistent = false; });
-          with([](auto& o) { o.code.reset(); });
-          with([](auto& o) { o.nth = 1; });
-          with([](auto& o) { o.nth = std::max<std::uint64_t>(o.nth - 1, 1); });
-        }
-      },
-      op);
-  return found;
-}
 
 class Shrinker {
  public:
@@ -160,16 +116,11 @@ class Shrinker {
   bool simplify_everywhere() {
     const auto everywhere = [&](auto change) {
       return attempt([&](Program& program) {
-        for (Op& op : program.ops) std::visit(change, op);
+        for (Op& op : program.ops) op = change(op);
       });
     };
-    const bool devices = everywhere([](auto& op) {
-      if constexpr (requires { op.device; }) op.device = {};
-      if constexpr (requires { op.current; }) op.current = {};
-    });
-    const bool streams = everywhere([](auto& op) {
-      if constexpr (requires { op.stream; }) op.stream = {};
-    });
+    const bool devices = everywhere(on_first_device);
+    const bool streams = everywhere(on_legacy_stream);
     return devices || streams;
   }
 
@@ -182,9 +133,7 @@ class Shrinker {
 
 Program shrink(const Program& program, const std::function<bool(const Program&)>& still_fails,
                const std::function<bool()>& keep_going) {
-  Program plain = normalized(program);
-  std::erase_if(plain.ops, [](const Op& op) { return std::holds_alternative<op::Expect>(op); });
-  return Shrinker(std::move(plain), still_fails, keep_going).run();
+  return Shrinker(without_expectations(program), still_fails, keep_going).run();
 }
 
 }  // namespace vmmref

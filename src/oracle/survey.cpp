@@ -63,8 +63,12 @@ Profile::Library survey(const Executor& execute, const Program& header) {
   require_set_up(first);
   Program limited = header;
   limited.limits = first.limits;
-  Profile::Library library{
-      first.abilities, first.limits, {kSurveyPage}, calls_made(execute, limited)};
+  Profile::Library library{{}, first.limits, {kSurveyPage}, calls_made(execute, limited)};
+  if (!first.abilities.trim) library.lacks.emplace_back("trim");
+  if (!first.abilities.stats) library.lacks.emplace_back("stats");
+  if (!first.abilities.free_space) library.lacks.emplace_back("free_space");
+  if (!first.abilities.record_stream) library.lacks.emplace_back("record_stream");
+  if (!first.abilities.pools) library.lacks.emplace_back("pool_alloc");
   for (const Bytes bytes : {Bytes{256}, 1 * MiB + 1, 2 * MiB}) {
     if (const auto growth = growth_for(execute, limited, bytes)) library.units.push_back(*growth);
   }

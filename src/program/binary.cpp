@@ -1,12 +1,13 @@
 #include "program/binary.h"
 
 #include <algorithm>
+#include <bit>
 
-#include "program/live_blocks.h"
-#include "program/overloaded.h"
+#include "program/binary_header.h"
+#include "program/binary_unmarked.h"
+#include "program/binary_values.h"
+#include "program/limit_words.h"
 #include "program/settings.h"
-#include "program/wire.h"
-#include "vmmref/config.h"
 
 namespace vmmref {
 namespace {
@@ -14,249 +15,167 @@ namespace {
 using wire::Reader;
 using wire::Writer;
 
-/// An operation starts with a byte whose low five bits pick one of these. The rest mean alloc.
-enum Code : unsigned {
-  kAlloc,
-  kMovable,
-  kFree,
-  kFreeLater,
-  kFreeOnOom,
-  kProbe,
-  kUse,
-  kUseOn,
-  kPin,
-  kUnpin,
-  kOnStream,
-  kMaintain,
-  kDryRun,
-  kFail,
-  kHeal,
-  kOccupy,
+/// No writer of the unmarked layout starts with this first byte.
+constexpr std::string_view kMarkerText = "vmmref-binary";
+
+/// How many codes of each kind an input's writer knew. Bytes pick only among those, so a code that
+/// is added later changes no stored input.
+struct KnownCodes {
+  unsigned operations = 0;
+  unsigned calls = 0;
+  unsigned limits = 0;
 };
-constexpr std::array<Code, 32> kCodes{
-    kAlloc, kMovable, kFree,     kFreeLater, kFreeOnOom, kProbe,   kUse,     kUseOn,
-    kPin,   kUnpin,   kOnStream, kMaintain,  kDryRun,    kFail,    kHeal,    kOccupy,
-    kAlloc, kAlloc,   kAlloc,    kMovable,   kMovable,   kMovable, kMovable, kMovable,
-    kFree,  kFree,    kFree,     kFree,      kFree,      kFree,    kUseOn,   kMaintain};
 
-enum Flag : unsigned { kNoCapacity = 0x81, kDescending = 2, kNoVmm = 0x1c, kLimits = 0x60 };
-
-constexpr std::uint64_t kUsualDevices = 2;
-constexpr std::uint64_t kUsualStreams = 4;
-constexpr std::uint64_t kUsualNth = 16;
-constexpr std::uint64_t kUsualDelay = 128;
-
-int read_device(Reader& in) { return static_cast<int>(in.number(kUsualDevices) % kMaxDevices); }
-StreamId read_stream(Reader& in) {
-  return static_cast<StreamId>(in.number(kUsualStreams) % kMaxStreams);
+KnownCodes our_codes() {
+  KnownCodes known{static_cast<unsigned>(declarations_by_code().size())};
+  for (const CallRow& row : kCalls) known.calls = std::max(known.calls, row.code + 1U);
+  for (const LimitWord& limit : kLimitWords) known.limits = std::max(known.limits, limit.bit + 1);
+  return known;
 }
 
-op::Fail read_fail(Reader& in) {
-  op::Fail fail{static_cast<Call>(in.byte() % kCallCount),
-                std::max<std::uint64_t>(in.number(kUsualNth), 1)};
-  fail.persistent = in.byte() % 4 == 1;
-  // 0 is the call's default code, then come the trial codes, and an escape gives 100 + any code.
-  const std::uint64_t code = in.number(4 * kTrialCodes.size());
-  if (code >= 1 && code <= kTrialCodes.size()) fail.code = kTrialCodes.at(code - 1);
-  if (code > 100 && code < 1100) fail.code = static_cast<Result>(code - 100);
-  return fail;
-}
+/// An operation's first byte is this plus its code. Lower bytes are all allocs and frees, which a
+/// random program needs most.
+constexpr unsigned kFirstCode = 0x80;
+constexpr unsigned kLimitsOneIn = 8;
+constexpr unsigned kAlignmentOneIn = 8;
 
-Op read_on_block(Code code, Reader& in, const LiveBlocks& live) {
-  const std::size_t count = std::max<std::size_t>(live.size(), 1);
-  const std::size_t index = in.number(count) % count;
-  const BlockId block = live.size() == 0 ? live.next_id() : live.nth(index).alloc.block;
-  switch (code) {
-    case kFreeLater:
-      return op::Free{block, op::Free::When::later,
-                      static_cast<std::uint32_t>(
-                          std::min<std::uint64_t>(in.number(kUsualDelay), kLongestDelayMs))};
-    case kFreeOnOom:
-      return op::Free{block, op::Free::When::on_oom};
-    case kUse:
-      return op::Use{block};
-    case kUseOn:
-      return op::Use{block, read_stream(in), in.number(2)};
-    case kPin:
-    case kUnpin:
-      return op::Pin{block, code == kPin};
-    default:
-      return op::Free{block};
+bool read_choice(Reader& in, unsigned one_in) { return in.byte() % one_in == 1; }
+
+Limits read_limits(Reader& in, const KnownCodes& known) {
+  const bool given = read_choice(in, kLimitsOneIn);
+  const std::uint64_t bits = in.number(wire::kEscape);
+  const bool aligned = read_choice(in, kAlignmentOneIn);
+  const unsigned power = in.byte() % 64;
+  Limits limits;
+  if (!given) return limits;
+  for (const LimitWord& limit : kLimitWords) {
+    limits.*limit.member = limit.bit < known.limits && (bits >> limit.bit & 1) != 0;
   }
+  if (aligned) limits.alignment_bytes = Bytes{1} << power;
+  return limits;
 }
 
-Op read_op(Reader& in, const LiveBlocks& live) {
-  switch (const Code code = kCodes.at(in.byte() % kCodes.size())) {
-    case kAlloc:
-    case kMovable:
-      return op::Alloc{live.next_id(), in.size(), read_device(in), read_stream(in),
-                       code == kMovable};
-    case kProbe:
-      return op::Probe{in.size(), read_device(in), read_stream(in)};
-    case kOnStream:
-      return op::OnStream{static_cast<op::OnStream::Action>(in.byte() % 3), read_device(in),
-                          read_stream(in)};
-    case kMaintain: {
-      const unsigned action = in.byte() % 6;
-      return op::Maintain{static_cast<op::Maintain::Action>(action % 3),
-                          action < 3 ? std::nullopt : std::optional(read_device(in))};
+void write_limits(Writer& out, const Limits& limits) {
+  std::uint64_t bits = 0;
+  for (const LimitWord& limit : kLimitWords) {
+    if (limits.*limit.member) bits |= std::uint64_t{1} << limit.bit;
+  }
+  out.byte(limits == Limits{} ? 0 : 1);
+  out.number(bits, wire::kEscape);
+  out.byte(limits.alignment_bytes ? 1 : 0);
+  out.byte(std::countr_zero(limits.alignment_bytes.value_or(1)));
+}
+
+std::uint64_t read_value(Reader& in, const Field& field, const LiveBlocks& live,
+                         const KnownCodes& known) {
+  const auto from_least = [&](std::uint64_t above) {
+    return field.least + std::min(above, field.most - field.least);
+  };
+  switch (field.type) {
+    case Field::Type::new_block:
+      return live.next_id();
+    case Field::Type::live_block:
+      return wire::read_block(in, live);
+    case Field::Type::size:
+      return in.size();
+    case Field::Type::flag:
+      return read_choice(in, field.one_in) ? 1 : 0;
+    case Field::Type::call:
+      return static_cast<std::uint64_t>(
+          wire::call_with_code(in.byte() % std::max(known.calls, 1U)));
+    case Field::Type::error: {
+      const std::uint64_t code = in.number(wire::kShortErrors);
+      return code < wire::kShortErrors ? static_cast<std::uint64_t>(kTrialCodes.at(code))
+                                       : from_least(code - wire::kShortErrors);
     }
-    case kDryRun:
-      return op::DryRun{};
-    case kFail:
-      return read_fail(in);
-    case kHeal:
-      return op::Heal{};
-    case kOccupy:
-      return op::Occupy{in.size(), read_device(in)};
     default:
-      return read_on_block(code, in, live);
+      return from_least(in.number(field.usual));
   }
 }
 
-std::string read_config(Reader& in) {
-  std::string config;
-  for (std::uint64_t count = in.number(5); count != 0 && !in.done(); --count) {
-    // An escape gives the length of a literal setting, above the table's indices.
-    const std::uint64_t code = in.number(kTrialSettings.size());
-    const std::string_view setting =
-        code < kTrialSettings.size() ? kTrialSettings.at(code) : in.take(code % 256);
-    const bool is_one_word = setting.find_first_of(" \t\r\n") == std::string_view::npos;
-    if (setting.empty() || !is_one_word || !parse_config(setting).ok()) continue;
-    config += config.empty() ? "" : ",";
-    config += setting;
+void write_value(Writer& out, const Field& field, std::uint64_t value, const LiveBlocks& live) {
+  switch (field.type) {
+    case Field::Type::new_block:
+      return;
+    case Field::Type::live_block:
+      return out.number(live.index_of(static_cast<BlockId>(value)), live.size());
+    case Field::Type::size:
+      return out.size(value);
+    case Field::Type::flag:
+      return out.byte(value);
+    case Field::Type::call:
+      return out.byte(row_of(static_cast<Call>(value)).code);
+    case Field::Type::error:
+      for (std::size_t code = 0; code < wire::kShortErrors; ++code) {
+        if (kTrialCodes.at(code) == static_cast<Result>(value)) return out.byte(code);
+      }
+      return out.whole(value - field.least + wire::kShortErrors);
+    default:
+      return out.number(value - field.least, field.usual);
   }
-  return config;
 }
 
-void write_config(Writer& out, std::string config) {
-  std::erase_if(config, [](char c) { return c == ' ' || c == '\t'; });
-  Writer settings;
-  std::uint64_t count = 0;
-  for (std::string_view rest = config; !rest.empty(); ++count) {
-    const std::string_view setting = rest.substr(0, rest.find(','));
-    rest.remove_prefix(std::min(setting.size() + 1, rest.size()));
-    const auto* known = std::find(kTrialSettings.begin(), kTrialSettings.end(), setting);
-    if (known != kTrialSettings.end()) {
-      settings.byte(static_cast<std::uint64_t>(known - kTrialSettings.begin()));
-    } else {
-      settings.whole(256 + setting.size());
-      settings.bytes += setting;
-    }
+const Declaration* read_verb(Reader& in, const KnownCodes& known) {
+  const unsigned byte = in.byte();
+  if (byte < kFirstCode) return &declaration_of(byte % 8 < 5 ? Op(op::Alloc{}) : Op(op::Free{}));
+  return declarations_by_code()[(byte - kFirstCode) % std::max(known.operations, 1U)];
+}
+
+Op read_fields(Reader& in, const Declaration& declared, const LiveBlocks& live,
+               const KnownCodes& known) {
+  Op op = declared.blank;
+  for (const Field& field : declared.fields) {
+    // A field that is left out still takes its bytes, so that the rest stay where they are.
+    const bool given = !field.member.optional || read_choice(in, field.one_in);
+    const std::uint64_t value = read_value(in, field, live, known);
+    if (given && field.applies_to(op)) field.set(op, value);
   }
-  out.number(count, 5);
-  out.bytes += settings.bytes;
+  return op;
 }
 
-void write_fail(Writer& out, const op::Fail& fail) {
-  out.byte(kFail);
-  out.byte(static_cast<unsigned>(fail.call));
-  out.number(fail.nth, kUsualNth);
-  out.byte(fail.persistent ? 1 : 0);
-  const auto* known = std::find(kTrialCodes.begin(), kTrialCodes.end(), fail.code);
-  if (!fail.code) return out.byte(0);
-  if (known != kTrialCodes.end())
-    return out.byte(static_cast<std::uint64_t>(known - kTrialCodes.begin()) + 1);
-  out.whole(100 + static_cast<std::uint64_t>(*fail.code));
-}
-
-void write_op(Writer& out, const Op& op, const LiveBlocks& live) {
-  const auto on_block = [&](Code code, BlockId block) {
-    out.byte(code);
-    out.number(live.index_of(block), live.size());
-  };
-  const auto place = [&](const auto& typed) {
-    out.number(typed.device, kUsualDevices);
-    out.number(typed.stream, kUsualStreams);
-  };
-  const auto request = [&](Code code, const auto& typed) {
-    out.byte(code);
-    out.size(typed.bytes);
-    place(typed);
-  };
-  std::visit(
-      Overloaded{[&](const op::Alloc& alloc) { request(alloc.movable ? kMovable : kAlloc, alloc); },
-                 [&](const op::Probe& probe) { request(kProbe, probe); },
-                 [&](const op::Free& free) {
-                   on_block(static_cast<Code>(kFree + static_cast<unsigned>(free.when)),
-                            free.block);
-                   if (free.when == op::Free::When::later) out.number(free.delay_ms, kUsualDelay);
-                 },
-                 [&](const op::Use& use) {
-                   on_block(use.stream ? kUseOn : kUse, use.block);
-                   if (!use.stream) return;
-                   out.number(*use.stream, kUsualStreams);
-                   out.number(use.offset, 2);
-                 },
-                 [&](const op::Pin& pin) { on_block(pin.pin ? kPin : kUnpin, pin.block); },
-                 [&](const op::OnStream& on) {
-                   out.byte(kOnStream);
-                   out.byte(static_cast<unsigned>(on.action));
-                   place(on);
-                 },
-                 [&](const op::Maintain& maintain) {
-                   out.byte(kMaintain);
-                   out.byte(static_cast<unsigned>(maintain.action) + (maintain.device ? 3 : 0));
-                   if (maintain.device) out.number(*maintain.device, kUsualDevices);
-                 },
-                 [&](const op::DryRun&) { out.byte(kDryRun); },
-                 [&](const op::Fail& fail) { write_fail(out, fail); },
-                 [&](const op::Heal&) { out.byte(kHeal); },
-                 [&](const op::Occupy& occupy) {
-                   out.byte(kOccupy);
-                   out.size(occupy.bytes);
-                   out.number(occupy.device, kUsualDevices);
-                 },
-                 [](const op::Expect&) {}, [](const op::ReleasePool&) {}},
-      op);
+void write_operation(Writer& out, const Op& op, const LiveBlocks& live) {
+  const Declaration& declared = declaration_of(op);
+  out.byte(kFirstCode + declared.code.value());
+  for (const Field& field : declared.fields) {
+    const Field::Value value = field.get(op);
+    if (field.member.optional) out.byte(value ? 1 : 0);
+    write_value(out, field, value.value_or(field.least), live);
+  }
 }
 
 }  // namespace
 
-Program from_binary(std::string_view bytes) {
-  Reader in(bytes);
-  Program program;
-  // A rare choice needs all of its bits.
-  const unsigned flags = in.byte();
-  const auto has = [&](Flag flag) { return (flags & flag) == flag; };
-  if (!has(kNoCapacity)) program.capacity_bytes = std::min(in.size(), kMaxCapacityBytes);
-  program.driver.descending_addresses = has(kDescending);
-  program.driver.has_vmm = !has(kNoVmm);
-  if (has(kLimits)) {
-    program.driver.unusable_bytes = std::min(in.size(), kMaxCapacityBytes);
-    program.driver.address_bytes = in.size();
-  }
-  program.config = read_config(in);
+std::string binary_marker() {
+  const KnownCodes known = our_codes();
+  Writer out{std::string(kMarkerText)};
+  for (const unsigned count : {known.operations, known.calls, known.limits}) out.byte(count);
+  return out.bytes;
+}
 
-  LiveBlocks live;
-  while (!in.done()) {
-    const Op op = read_op(in, live);
-    if (!live.allows(op)) continue;
-    live.apply(op);
-    program.ops.push_back(op);
+Program from_binary(std::string_view bytes) {
+  if (!bytes.starts_with(kMarkerText)) return wire::read_unmarked(bytes);
+  Reader in(bytes.substr(kMarkerText.size()));
+  const KnownCodes known{in.byte(), in.byte(), in.byte()};
+  const KnownCodes ours = our_codes();
+  if (known.operations > ours.operations || known.calls > ours.calls || known.limits > ours.limits)
+    return {};
+
+  Program program = wire::read_header(in);
+  program.limits = read_limits(in, known);
+  for (LiveBlocks live; !in.done();) {
+    if (const Declaration* declared = read_verb(in, known))
+      live.append(read_fields(in, *declared, live, known), program);
   }
   return program;
 }
 
 std::string to_binary(const Program& program) {
-  const MockConfig& driver = program.driver;
-  const bool limits =
-      driver.unusable_bytes != 0 || driver.address_bytes != MockConfig{}.address_bytes;
-  const auto flag = [](bool set, Flag bits) { return set ? static_cast<unsigned>(bits) : 0U; };
-  Writer out;
-  out.byte(flag(!program.capacity_bytes, kNoCapacity) |
-           flag(driver.descending_addresses, kDescending) | flag(!driver.has_vmm, kNoVmm) |
-           flag(limits, kLimits));
-  if (program.capacity_bytes) out.size(*program.capacity_bytes);
-  if (limits) {
-    out.size(driver.unusable_bytes);
-    out.size(driver.address_bytes);
-  }
-  write_config(out, program.config);
-
+  Writer out{binary_marker()};
+  wire::write_header(out, program);
+  write_limits(out, program.limits);
   LiveBlocks live;
-  for (const Op& op : normalized(program).ops) {
-    write_op(out, op, live);
+  for (const Op& op : without_expectations(program).ops) {
+    write_operation(out, op, live);
     live.apply(op);
   }
   return out.bytes;

@@ -9,11 +9,14 @@
 
 namespace vmmref {
 
-/// Missing bytes read as zero.
+/// What to_binary starts with: a fixed text, then how many codes this version knows.
+std::string binary_marker();
+
+/// Missing bytes read as zero. Bytes without a marker are read in the unmarked layout, and those
+/// whose marker counts more codes than this version knows are an empty program.
 Program from_binary(std::string_view bytes);
 
-/// from_binary gives back normalized(program), without its `expect` lines and without what the
-/// reference takes no notice of: limits, private pools and the current device.
+/// from_binary gives back without_expectations(program).
 std::string to_binary(const Program& program);
 
 }  // namespace vmmref

@@ -6,26 +6,45 @@
 #include "program/settings.h"
 
 namespace vmmref {
+namespace {
 
-enum class Generator::Kind : std::uint8_t {
-  alloc,
-  free,
-  use,
-  pin,
-  defer,
-  probe,
-  finish,
-  sync,
-  retire,
-  trim,
-  compact,
-  reset_peaks,
-  dry_run,
-  fail,
-  heal,
-  occupy,
-  release_pool,
-};
+bool is_in_program(Share::Programs programs, Choices& choices) {
+  switch (programs) {
+    case Share::two_thirds:
+      return !choices.one_in(3);
+    case Share::half:
+      return choices.one_in(2);
+    case Share::third:
+      return choices.one_in(3);
+    case Share::sixth:
+      return choices.one_in(6);
+    default:
+      return false;
+  }
+}
+
+/// The calls that the reference makes, and `any`.
+constexpr std::array kReferenceCalls{Call::any,
+                                     Call::open,
+                                     Call::free_bytes,
+                                     Call::reserve,
+                                     Call::free_addresses,
+                                     Call::create,
+                                     Call::release,
+                                     Call::map,
+                                     Call::unmap,
+                                     Call::set_access,
+                                     Call::allocate,
+                                     Call::free,
+                                     Call::create_event,
+                                     Call::destroy_event,
+                                     Call::record_event,
+                                     Call::query_event,
+                                     Call::synchronize_stream,
+                                     Call::synchronize_device,
+                                     Call::copy};
+
+}  // namespace
 
 Generator::Generator(Choices& choices, const Profile& profile)
     : page_bytes_(profile.library ? choices.among(profile.library->units) : profile.page_bytes),
@@ -38,9 +57,14 @@ Generator::Generator(Choices& choices, const Profile& profile)
   if (profile.config) header_.config = *profile.config;
   movable_share_ = choices.among(std::array<std::uint64_t, 5>{0, 4, 4, 3, 2});
   size_unit_ = page_bytes_ / 32 * choices.among(std::array<Bytes, 6>{16, 8, 4, 32, 12, 1});
-  add(Kind::alloc, 16);
-  add(Kind::free, 8 + choices.below(8));
-  for_library_ ? choose_for_library(choices, profile) : choose_mix(choices, profile);
+  for (const Declaration& declared : declarations()) {
+    if (share_of(declared).programs != Share::all) continue;
+    // Frees vary, so that some programs fill the device and some do not.
+    const bool frees = std::holds_alternative<op::Free>(declared.blank);
+    add({&declared}, weight_of(declared, profile) + (frees ? choices.below(8) : 0));
+  }
+  if (for_library_) choose_for_library(choices, profile);
+  choose_mix(choices, profile);
 }
 
 void Generator::choose_device(Choices& choices) {
@@ -57,33 +81,12 @@ void Generator::choose_device(Choices& choices) {
   streams_ = static_cast<StreamId>(1 + choices.below(4));
 }
 
-void Generator::choose_mix(Choices& choices, const Profile& profile) {
-  constexpr std::array<std::pair<Kind, std::uint64_t>, 12> kOptional{{{Kind::use, 6},
-                                                                      {Kind::pin, 3},
-                                                                      {Kind::defer, 2},
-                                                                      {Kind::probe, 2},
-                                                                      {Kind::finish, 3},
-                                                                      {Kind::sync, 2},
-                                                                      {Kind::retire, 1},
-                                                                      {Kind::trim, 2},
-                                                                      {Kind::compact, 3},
-                                                                      {Kind::reset_peaks, 1},
-                                                                      {Kind::dry_run, 2},
-                                                                      {Kind::occupy, 1}}};
-  for (const auto& [kind, weight] : kOptional) {
-    if (choices.one_in(2)) add(kind, weight);
-  }
-  if (profile.faults != FaultSet::none && choices.one_in(2)) {
-    add(Kind::fail, 3);
-    add(Kind::heal, 2);
-  }
-}
-
 void Generator::choose_for_library(Choices& choices, const Profile& profile) {
-  const auto& [abilities, limits, units, calls] = *profile.library;
+  const Limits& limits = profile.library->limits;
   header_.limits = limits;
-  header_.driver.has_vmm |= !limits.strict;
-  if (limits.abort_on_oom) {
+  header_.driver.has_vmm |= !limits.strict || limits.abort_on_error;
+  roomy_ = limits.abort_on_oom || (limits.abort_on_error && choices.one_in(2));
+  if (roomy_) {
     header_.capacity_bytes = std::min(4096 * page_bytes_, kMaxCapacityBytes);
     header_.driver = {.descending_addresses = header_.driver.descending_addresses};
   }
@@ -93,23 +96,45 @@ void Generator::choose_for_library(Choices& choices, const Profile& profile) {
   for (std::uint64_t count = choices.one_in(2) ? 1 + choices.below(3) : 0; count != 0; --count) {
     favourite_sizes_.push_back(size(choices));
   }
-
-  if (choices.one_in(2)) add(Kind::use, abilities.record_stream ? 8 : 2);
-  if (choices.one_in(2)) add(Kind::finish, 3);
-  if (choices.one_in(3)) add(Kind::sync, 2);
-  if (abilities.trim && !choices.one_in(3)) add(Kind::trim, 3);
-  if (abilities.pools && choices.one_in(3)) {
-    pools_ = static_cast<PoolId>(1 + choices.below(2));
-    add(Kind::release_pool, 4);
-  }
-  if (limits.abort_on_oom) return;
-  if (choices.one_in(6)) add(Kind::occupy, 1);
+  if (limits.abort_on_oom || limits.abort_on_error) return;
+  const std::vector<Call>& calls = profile.library->calls;
   std::copy_if(calls.begin(), calls.end(), std::back_inserter(calls_),
                [&](Call call) { return includes(profile.faults, call); });
-  if (!calls_.empty() && choices.one_in(3)) {
-    add(Kind::fail, 3);
-    add(Kind::heal, 2);
+}
+
+void Generator::choose_mix(Choices& choices, const Profile& profile) {
+  for (const bool on_blocks : {true, false}) {
+    for (const Declaration& declared : declarations()) {
+      if ((declared.field(Field::Type::live_block) != nullptr) == on_blocks)
+        consider(declared, choices, profile);
+    }
+    if (on_blocks && !for_library_ && choices.one_in(2))
+      add({&declaration_of(op::Free{}), true}, 2);
   }
+  const bool can_fail = for_library_ ? !calls_.empty() : profile.faults != FaultSet::none;
+  if (!can_fail || !choices.one_in(for_library_ ? 3 : 2)) return;
+  for (const Declaration& declared : declarations()) {
+    if (share_of(declared).programs == Share::those_with_faults)
+      add({&declared}, weight_of(declared, profile));
+  }
+}
+
+std::uint64_t Generator::weight_of(const Declaration& declared, const Profile& profile) const {
+  const Share& share = share_of(declared);
+  if (!for_library_) return share.weight;
+  const std::vector<std::string>& lacks = profile.library->lacks;
+  const bool lacking = std::find(lacks.begin(), lacks.end(), declared.need.function) != lacks.end();
+  return lacking && !declared.need.function.empty() ? share.weight_if_lacking : share.weight;
+}
+
+void Generator::consider(const Declaration& declared, Choices& choices, const Profile& profile) {
+  if (roomy_ && std::holds_alternative<op::Occupy>(declared.blank)) return;
+  const std::uint64_t weight = weight_of(declared, profile);
+  if (weight == 0 || !is_in_program(share_of(declared).programs, choices)) return;
+  // A program has pools if one of its operations cannot do without.
+  const Field* pool = declared.field(Field::Type::pool);
+  if (pool != nullptr && pool->least != 0) pools_ = static_cast<PoolId>(1 + choices.below(2));
+  add({&declared}, weight);
 }
 
 op::Fail Generator::fault(Choices& choices) const {
@@ -117,29 +142,24 @@ op::Fail Generator::fault(Choices& choices) const {
   // The calls of the mapping paths come up most, as they have the most ways to go wrong.
   constexpr std::array kOften{Call::create, Call::map,     Call::set_access,
                               Call::unmap,  Call::release, Call::any};
-  constexpr auto kAllocatorCalls = static_cast<std::uint64_t>(Call::copy) + 1;
   op::Fail fail;
-  fail.call =
-      choices.one_in(3) ? static_cast<Call>(choices.below(kAllocatorCalls)) : choices.among(kOften);
+  fail.call = choices.one_in(3) ? choices.among(kReferenceCalls) : choices.among(kOften);
   fail.nth = 1 + choices.below(fail.call == Call::any ? 16 : 4);
   fail.persistent = choices.one_in(4);
   if (choices.one_in(6)) fail.code = choices.among(kTrialCodes);
   return fail;
 }
 
-op::Maintain Generator::maintain(op::Maintain::Action action, Choices& choices) const {
-  if (devices_ == 1) return {action};
-  const int device = static_cast<int>(choices.below(devices_));
-  if (for_library_ && choices.one_in(2)) return {action, device, 1 - device};
-  return {action, device};
+Bytes Generator::size(Choices& choices) const {
+  return std::max<Bytes>(any_size(choices), header_.limits.no_zero_size ? 1 : 0);
 }
 
-Bytes Generator::size(Choices& choices) const {
+Bytes Generator::any_size(Choices& choices) const {
   constexpr Bytes kMost = ~Bytes{0};
   const Bytes capacity = room_bytes_;
   if (!favourite_sizes_.empty() && !choices.one_in(4)) return choices.among(favourite_sizes_);
   if (choices.one_in(24)) {
-    if (header_.limits.abort_on_oom) return choices.below(2);
+    if (roomy_) return choices.below(2);
     return choices.among(std::array<Bytes, 10>{0, 1, capacity, capacity + 1, kMost, kMost - 1,
                                                kMost - page_bytes_ + 2, kMost / 2 + 1, 1 * TiB,
                                                kMost - 255});
@@ -162,54 +182,74 @@ op::Alloc Generator::alloc(Choices& choices, const LiveBlocks& live) const {
 
 Op Generator::on_block(Kind kind, Choices& choices, const LiveBlocks& live) const {
   if (live.size() == 0) return alloc(choices, live);
-  const bool newest = header_.limits.lifo && kind == Kind::free;
+  Op op = kind.declared->blank;
+  const bool frees = std::holds_alternative<op::Free>(op);
+  const bool newest = header_.limits.lifo && frees;
   const auto& [block, pins] = live.nth(newest ? live.size() - 1 : choices.below(live.size()));
-  if (kind == Kind::pin && block.movable)
+  if (kind.deferred) {
+    if (choices.one_in(2)) return op::Free{block.block, op::Free::When::on_oom};
+    return op::Free{block.block, op::Free::When::later,
+                    static_cast<std::uint32_t>(5 * choices.below(8))};
+  }
+  if (frees) return op::Free{block.block};
+  if (std::holds_alternative<op::Pin>(op)) {
+    if (!block.movable) return op::Free{block.block};
     return op::Pin{block.block, pins == 0 || choices.one_in(4)};
-  if (kind == Kind::use) {
+  }
+  if (std::holds_alternative<op::Use>(op)) {
     if (choices.one_in(4)) return op::Use{block.block};
     const auto stream = static_cast<StreamId>(choices.below(streams_));
     const bool inside = block.bytes != 0 && (!for_library_ || header_.limits.strict);
     return op::Use{block.block, stream, inside && choices.one_in(3) ? block.bytes - 1 : 0};
   }
-  if (kind != Kind::defer) return op::Free{block.block};
-  if (choices.one_in(2)) return op::Free{block.block, op::Free::When::on_oom};
-  return op::Free{block.block, op::Free::When::later,
-                  static_cast<std::uint32_t>(5 * choices.below(8))};
+  kind.declared->field(Field::Type::live_block)->set(op, block.block);
+  return from_fields(std::move(op), choices);
+}
+
+Field::Value Generator::value_for(const Field& field, const Op& op, Choices& choices) const {
+  switch (field.type) {
+    case Field::Type::live_block:
+      return field.get(op);
+    case Field::Type::size:
+      return size(choices);
+    case Field::Type::flag:
+      return choices.one_in(field.one_in) ? 1 : 0;
+    case Field::Type::device:
+      if (field.member.optional && devices_ == 1) return std::nullopt;
+      return choices.below(devices_);
+    case Field::Type::other_device:
+      if (devices_ == 1 || !for_library_ || !choices.one_in(2)) return std::nullopt;
+      return 1 - declaration_of(op).field(Field::Type::device)->get(op).value();
+    case Field::Type::stream:
+      return choices.below(streams_);
+    case Field::Type::pool:
+      return pools_ == 0 ? field.least : field.least + choices.below(pools_ + 1 - field.least);
+    default:
+      if (field.member.optional && !choices.one_in(field.one_in)) return std::nullopt;
+      return field.least + choices.below(field.usual);
+  }
+}
+
+Op Generator::from_fields(Op op, Choices& choices) const {
+  for (const Field& field : declaration_of(op).fields) {
+    if (field.applies_to(op)) field.set(op, value_for(field, op, choices));
+  }
+  return op;
 }
 
 Op Generator::next(Choices& choices, const LiveBlocks& live) const {
   const Kind kind = choices.among(kinds_);
-  const auto device = [&] { return static_cast<int>(choices.below(devices_)); };
-  const auto stream = [&] { return static_cast<StreamId>(choices.below(streams_)); };
-  const auto after = [&](Kind first) { return static_cast<int>(kind) - static_cast<int>(first); };
-  switch (kind) {
-    case Kind::alloc:
-      return alloc(choices, live);
-    case Kind::probe:
-      return op::Probe{size(choices), device(), stream()};
-    case Kind::finish:
-    case Kind::sync:
-    case Kind::retire:
-      return op::OnStream{static_cast<op::OnStream::Action>(after(Kind::finish)), device(),
-                          stream()};
-    case Kind::trim:
-    case Kind::compact:
-    case Kind::reset_peaks:
-      return maintain(static_cast<op::Maintain::Action>(after(Kind::trim)), choices);
-    case Kind::release_pool:
-      return op::ReleasePool{static_cast<PoolId>(1 + choices.below(pools_)), device()};
-    case Kind::dry_run:
-      return op::DryRun{};
-    case Kind::fail:
-      return fault(choices);
-    case Kind::heal:
-      return op::Heal{};
-    case Kind::occupy:
-      return op::Occupy{page_bytes_ * choices.below(room_bytes_ / page_bytes_ + 1), device()};
-    default:
-      return on_block(kind, choices, live);
+  const Declaration& declared = *kind.declared;
+  if (std::holds_alternative<op::Alloc>(declared.blank)) return alloc(choices, live);
+  if (std::holds_alternative<op::Fail>(declared.blank)) return fault(choices);
+  if (std::holds_alternative<op::Occupy>(declared.blank)) {
+    return op::Occupy{page_bytes_ * choices.below(room_bytes_ / page_bytes_ + 1),
+                      static_cast<int>(choices.below(devices_))};
   }
+  Op op = declared.field(Field::Type::live_block) != nullptr ? on_block(kind, choices, live)
+                                                             : from_fields(declared.blank, choices);
+  if (declared.refusal != nullptr && !live.allows(op)) return alloc(choices, live);
+  return op;
 }
 
 Program generate_program(Choices& choices, std::size_t length, const Profile& profile) {

@@ -48,16 +48,29 @@ class Generator {
   Op next(Choices& choices, const LiveBlocks& live) const;
 
  private:
-  enum class Kind : std::uint8_t;
+  struct Kind {
+    const Declaration* declared = nullptr;
+    /// For a free: it is put off.
+    bool deferred = false;
+  };
 
   void choose_device(Choices& choices);
-  void choose_mix(Choices& choices, const Profile& profile);
-  /// Narrows the device and makes the mix for somebody else's allocator.
+  /// Narrows the device and the requests for somebody else's allocator.
   void choose_for_library(Choices& choices, const Profile& profile);
+  void choose_mix(Choices& choices, const Profile& profile);
+  /// Adds the operation to the mix in as many programs as its share says.
+  void consider(const Declaration& declared, Choices& choices, const Profile& profile);
+  const Share& share_of(const Declaration& declared) const {
+    return for_library_ ? declared.for_library : declared.for_reference;
+  }
+  std::uint64_t weight_of(const Declaration& declared, const Profile& profile) const;
   void add(Kind kind, std::uint64_t weight) { kinds_.insert(kinds_.end(), weight, kind); }
+  Bytes any_size(Choices& choices) const;
   Bytes size(Choices& choices) const;
   op::Fail fault(Choices& choices) const;
-  op::Maintain maintain(op::Maintain::Action action, Choices& choices) const;
+  /// A value for each field in turn, for an operation that needs no tuning.
+  Op from_fields(Op op, Choices& choices) const;
+  Field::Value value_for(const Field& field, const Op& op, Choices& choices) const;
   Op on_block(Kind kind, Choices& choices, const LiveBlocks& live) const;
   op::Alloc alloc(Choices& choices, const LiveBlocks& live) const;
 
@@ -76,6 +89,8 @@ class Generator {
   /// For a library: the calls to fail.
   std::vector<Call> calls_;
   bool for_library_ = false;
+  /// The subject must never run out of memory.
+  bool roomy_ = false;
   /// Each kind as many times as its weight.
   std::vector<Kind> kinds_;
 };

@@ -1,25 +1,13 @@
 // The text form of a subject's limits.
 #include <algorithm>
-#include <array>
 #include <bit>
 
+#include "program/limit_words.h"
 #include "program/statement.h"
 #include "vmmref/program.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
-namespace {
-
-constexpr std::array<std::pair<std::string_view, bool Limits::*>, 6> kLimitWords{{
-    {"one-stream", &Limits::one_stream},
-    {"one-device", &Limits::one_device},
-    {"lifo", &Limits::lifo},
-    {"sync-before-free", &Limits::sync_before_free},
-    {"abort-on-oom", &Limits::abort_on_oom},
-    {"strict", &Limits::strict},
-}};
-
-}  // namespace
 
 Limits parse_limits(std::string_view text, const Limits& base) {
   std::string words(text);
@@ -30,7 +18,7 @@ Limits parse_limits(std::string_view text, const Limits& base) {
     if (!std::has_single_bit(*bytes)) throw InputError("the alignment must be a power of two");
     limits.alignment_bytes = bytes;
   }
-  for (const auto& [word, field] : kLimitWords) limits.*field |= line.flag(word);
+  for (const LimitWord& limit : kLimitWords) limits.*limit.member |= line.flag(limit.word);
   line.finish();
   return limits;
 }
@@ -38,8 +26,8 @@ Limits parse_limits(std::string_view text, const Limits& base) {
 std::string to_text(const Limits& limits) {
   std::string text =
       limits.alignment_bytes ? "alignment=" + size_text(*limits.alignment_bytes) : "";
-  for (const auto& [word, field] : kLimitWords) {
-    if (limits.*field) text.append(text.empty() ? "" : " ").append(word);
+  for (const LimitWord& limit : kLimitWords) {
+    if (limits.*limit.member) text.append(text.empty() ? "" : " ").append(limit.word);
   }
   return text;
 }

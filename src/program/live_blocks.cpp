@@ -1,9 +1,39 @@
 #include "program/live_blocks.h"
 
+#include <algorithm>
 #include <iterator>
 #include <unordered_map>
 
 namespace vmmref {
+namespace {
+
+Program well_formed(const Program& program, bool keep_expectations) {
+  Program result{program.capacity_bytes, program.driver, program.config};
+  result.limits = program.limits;
+  LiveBlocks live;
+  std::unordered_map<BlockId, BlockId> new_ids;
+  // By operation, how many of those before it were kept.
+  std::vector<std::uint32_t> kept;
+  kept.reserve(program.ops.size());
+  for (Op op : program.ops) {
+    const std::size_t index = kept.size();
+    kept.push_back(static_cast<std::uint32_t>(result.ops.size()));
+    if (!keep_expectations && std::holds_alternative<op::Expect>(op)) continue;
+    if (auto* repeat = std::get_if<op::Repeat>(&op)) {
+      repeat->last = kept[index] - kept[index - std::min<std::size_t>(repeat->last, index)];
+    }
+    if (BlockId* block = block_of(op)) {
+      if (std::holds_alternative<op::Alloc>(op)) new_ids[*block] = live.next_id();
+      const auto found = new_ids.find(*block);
+      if (found == new_ids.end()) continue;
+      *block = found->second;
+    }
+    live.append(std::move(op), result);
+  }
+  return result;
+}
+
+}  // namespace
 
 BlockId* block_of(Op& op) {
   return std::visit(
@@ -15,22 +45,26 @@ BlockId* block_of(Op& op) {
 }
 
 bool LiveBlocks::allows(const Op& op) const {
-  if (const auto* alloc = std::get_if<op::Alloc>(&op)) return alloc->block >= next_id_;
-  if (const auto* free = std::get_if<op::Free>(&op)) return entries_.contains(free->block);
-  if (const auto* use = std::get_if<op::Use>(&op)) {
-    const auto found = entries_.find(use->block);
-    return found != entries_.end() &&
-           (use->offset == 0 || (use->stream && use->offset < found->second.alloc.bytes));
+  const Declaration& declared = declaration_of(op);
+  Preceding before{.operations = operations_};
+  if (const Field* fresh = declared.field(Field::Type::new_block)) {
+    if (fresh->get(op) < next_id_) return false;
+  } else if (const Field* named = declared.field(Field::Type::live_block)) {
+    const auto found = entries_.find(static_cast<BlockId>(named->get(op).value()));
+    if (found == entries_.end()) return false;
+    before.block = &found->second;
   }
-  if (const auto* pin = std::get_if<op::Pin>(&op)) {
-    const auto found = entries_.find(pin->block);
-    return found != entries_.end() && found->second.alloc.movable &&
-           (pin->pin || found->second.pins != 0);
-  }
-  return true;
+  return declared.refusal == nullptr || declared.refusal(op, before).empty();
+}
+
+void LiveBlocks::append(Op op, Program& program) {
+  if (!allows(op)) return;
+  apply(op);
+  program.ops.push_back(std::move(op));
 }
 
 void LiveBlocks::apply(const Op& op) {
+  ++operations_;
   if (const auto* alloc = std::get_if<op::Alloc>(&op)) {
     entries_[alloc->block] = {*alloc};
     next_id_ = alloc->block + 1;
@@ -42,7 +76,7 @@ void LiveBlocks::apply(const Op& op) {
   }
 }
 
-const LiveBlocks::Entry& LiveBlocks::nth(std::size_t index) const {
+const LiveBlock& LiveBlocks::nth(std::size_t index) const {
   return std::next(entries_.begin(), static_cast<std::ptrdiff_t>(index))->second;
 }
 
@@ -50,23 +84,8 @@ std::size_t LiveBlocks::index_of(BlockId block) const {
   return static_cast<std::size_t>(std::distance(entries_.begin(), entries_.find(block)));
 }
 
-Program normalized(const Program& program) {
-  Program result{program.capacity_bytes, program.driver, program.config};
-  result.limits = program.limits;
-  LiveBlocks live;
-  std::unordered_map<BlockId, BlockId> new_ids;
-  for (Op op : program.ops) {
-    if (BlockId* block = block_of(op)) {
-      if (std::holds_alternative<op::Alloc>(op)) new_ids[*block] = live.next_id();
-      const auto found = new_ids.find(*block);
-      if (found == new_ids.end()) continue;
-      *block = found->second;
-    }
-    if (!live.allows(op)) continue;
-    live.apply(op);
-    result.ops.push_back(std::move(op));
-  }
-  return result;
-}
+Program normalized(const Program& program) { return well_formed(program, true); }
+
+Program without_expectations(const Program& program) { return well_formed(program, false); }
 
 }  // namespace vmmref

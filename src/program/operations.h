@@ -16,9 +16,10 @@ Op on_legacy_stream(Op op);
 
 /// What generation leaves out for a library that lacks a function.
 struct Need {
-  std::string_view what;
+  std::string_view what{};
   /// Without "vmmref_subject_".
-  std::string_view function;
+  std::string_view function{};
+  bool operator==(const Need&) const = default;
 };
 std::vector<Need> operation_needs();
 

@@ -1,85 +1,38 @@
 // Writes a program's text form.
 #include <fmt/core.h>
 
-#include <algorithm>
-
+#include "program/field_text.h"
 #include "program/words.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
 namespace {
 
-std::string unless_zero(std::string_view key, std::uint64_t value) {
-  return value == 0 ? "" : fmt::format(" {}={}", key, value);
+/// A line has its words, then their suffix, its flags, its stream and its other options.
+constexpr int kPlacesInLine = 5;
+
+int place_in_line(const Field& field) {
+  if (field.syntax == Field::Syntax::word) return 0;
+  if (field.syntax == Field::Syntax::suffix) return 1;
+  if (field.syntax == Field::Syntax::flag) return 2;
+  return field.type == Field::Type::stream ? 3 : 4;
 }
 
-template <class Operation>
-std::string place(const Operation& op) {
-  return unless_zero("stream", op.stream) + unless_zero("device", op.device);
-}
-
-struct Printer {
-  std::string name(BlockId block) const { return block_name(program, block); }
-
-  std::string operator()(const op::Alloc& op) const {
-    return fmt::format("alloc {} {}{}{}{}", name(op.block), size_text(op.bytes),
-                       op.movable ? " movable" : "", place(op), unless_zero("pool", op.pool));
-  }
-  std::string operator()(const op::Probe& op) const {
-    return "probe " + size_text(op.bytes) + place(op);
-  }
-  std::string operator()(const op::Free& op) const {
-    std::string text = "free " + name(op.block);
-    if (op.when == op::Free::When::later) text += fmt::format(" after={}ms", op.delay_ms);
-    if (op.when == op::Free::When::on_oom) text += " on-oom";
-    return text;
-  }
-  std::string operator()(const op::Use& op) const {
-    return "use " + name(op.block) + (op.stream ? fmt::format(" stream={}", *op.stream) : "") +
-           unless_zero("offset", op.offset);
-  }
-  std::string operator()(const op::Pin& op) const {
-    return (op.pin ? "pin " : "unpin ") + name(op.block);
-  }
-  std::string operator()(const op::OnStream& op) const {
-    return fmt::format("{} stream={}{}", word_for(kStreamWords, op.action), op.stream,
-                       unless_zero("device", op.device));
-  }
-  std::string operator()(const op::Maintain& op) const {
-    return std::string(word_for(kMaintainWords, op.action)) +
-           (op.device ? fmt::format(" device={}", *op.device) : "") +
-           (op.current ? fmt::format(" current={}", *op.current) : "");
-  }
-  std::string operator()(const op::ReleasePool& op) const {
-    return fmt::format("release-pool {}{}", op.pool, unless_zero("device", op.device));
-  }
-  std::string operator()(const op::DryRun& /*op*/) const { return "dry-run"; }
-  std::string operator()(const op::Fail& op) const {
-    std::string text =
-        fmt::format("fail {} {}{}", name_of(op.call), op.nth, op.persistent ? "+" : "");
-    if (!op.code) return text;
-    const std::string code = name_of(*op.code);
-    return text +
-           " code=" + (result_named(code) ? code : std::to_string(static_cast<int>(*op.code)));
-  }
-  std::string operator()(const op::Heal& /*op*/) const { return "heal"; }
-  std::string operator()(const op::Occupy& op) const {
-    return "occupy " + size_text(op.bytes) + unless_zero("device", op.device);
-  }
-  std::string operator()(const op::Expect& op) const {
-    std::string text = fmt::format("expect {}", word_for(kOutcomeWords, op.outcome));
-    if (!op.name.empty())
-      text += (op.outcome == op::Expect::Outcome::oom ? " cause=" : " ") + op.name;
-    for (const op::Expect::Claim& claim : op.claims) {
-      text +=
-          fmt::format(" {}={}", word_for(kFigureWords, claim.figure),
-                      is_size(claim.figure) ? size_text(claim.value) : std::to_string(claim.value));
+void print_op(const Op& op, const Program& program, std::string& text) {
+  const Declaration& declared = declaration_of(op);
+  text += declared.verb;
+  for (int place = 0; place < kPlacesInLine; ++place) {
+    for (const Field& field : declared.fields) {
+      if (place_in_line(field) != place) continue;
+      if (field.type == Field::Type::new_block || field.type == Field::Type::live_block) {
+        text.append(" ").append(block_name(program, static_cast<BlockId>(field.get(op).value())));
+      } else {
+        print_field(field, op, declared.blank, text);
+      }
     }
-    return text;
   }
-
-  const Program& program;
-};
+  if (declared.print_rest != nullptr) declared.print_rest(op, text);
+}
 
 std::string driver_settings(const MockConfig& driver) {
   const MockConfig defaults;
@@ -101,7 +54,9 @@ std::string block_name(const Program& program, BlockId block) {
 }
 
 std::string to_text(const Op& op, const Program& program) {
-  return std::visit(Printer{program}, op);
+  std::string text;
+  print_op(op, program, text);
+  return text;
 }
 
 std::string to_text(const Program& program) {
@@ -112,25 +67,11 @@ std::string to_text(const Program& program) {
   }
   if (program.limits != Limits{}) text += "limits " + to_text(program.limits) + "\n";
   if (!program.config.empty()) text += "config " + program.config + "\n";
-  for (const Op& op : program.ops) text += to_text(op, program) + "\n";
-  return text;
-}
-
-int device_count(const Program& program) {
-  int highest = 0;
   for (const Op& op : program.ops) {
-    std::visit(
-        [&](const auto& typed) {
-          if constexpr (requires { typed.device; }) {
-            highest = std::max(highest, std::optional<int>(typed.device).value_or(0));
-          }
-          if constexpr (requires { typed.current; }) {
-            highest = std::max(highest, typed.current.value_or(0));
-          }
-        },
-        op);
+    print_op(op, program, text);
+    text += '\n';
   }
-  return highest + 1;
+  return text;
 }
 
 }  // namespace vmmref

@@ -38,6 +38,7 @@ inline constexpr std::array<std::string_view, 28> kTrialSettings{"remap:False",
                                                                  "preset:paddle",
                                                                  "limit:1MiB"};
 
+/// Likewise.
 inline constexpr std::array<Result, 6> kTrialCodes{Result::out_of_memory, Result::unknown,
                                                    Result::invalid_value, Result::not_ready,
                                                    Result::not_permitted, Result::illegal_address};

@@ -1,6 +1,6 @@
 #include "program/statement.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -13,13 +13,33 @@ namespace {
 
 constexpr std::size_t kMostWords = 64;
 
-Bytes to_size(const std::string& text) {
+bool starts_in_any_case(std::string_view text, std::string_view start) {
+  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
+  return text.size() >= start.size() &&
+         std::equal(start.begin(), start.end(), text.begin(),
+                    [&](char a, char b) { return lower(a) == lower(b); });
+}
+
+bool same_in_any_case(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && starts_in_any_case(a, b);
+}
+
+}  // namespace
+
+Bytes to_size(std::string_view text) {
   if (const auto bytes = parse_size(text)) return *bytes;
   throw InputError(quote(text) +
                    " is not a size; write bytes, or a number and a unit as in 1.5MiB, below 2^64");
 }
 
-}  // namespace
+std::size_t one_of(std::string_view what, std::string_view word,
+                   std::span<const std::string_view> known) {
+  for (std::size_t i = 0; i < known.size(); ++i) {
+    if (same_in_any_case(word, known[i])) return i;
+  }
+  throw InputError(
+      fmt::format("unknown {} {}; use one of: {}", what, quote(word), fmt::join(known, ", ")));
+}
 
 Statement::Statement(std::string_view line) {
   // Spaces around "=" do not part words.
@@ -58,40 +78,59 @@ std::string Statement::take_with_unit(std::size_t index, std::string_view number
 Bytes Statement::size(std::string_view what) { return to_size(take_with_unit(0, word(what))); }
 
 bool Statement::flag(std::string_view name) {
-  known_ += fmt::format(" {}", name);
-  return std::erase_if(words_, [&](const std::string& word) { return lower_case(word) == name; }) !=
-         0;
+  known_.append(" ").append(name);
+  const auto is_flag = [&](const std::string& word) { return same_in_any_case(word, name); };
+  return std::erase_if(words_, is_flag) != 0;
 }
 
-std::optional<std::string> Statement::option(std::string_view key) {
-  const std::string prefix = fmt::format("{}=", key);
-  known_ += " " + prefix;
-  const auto has_key = [&](const std::string& word) {
-    return lower_case(word).starts_with(prefix);
+bool Statement::suffix(std::string_view ending) {
+  if (words_.empty() || !words_.front().ends_with(ending)) return false;
+  words_.front().resize(words_.front().size() - ending.size());
+  return true;
+}
+
+std::optional<std::string> Statement::option(std::string_view key, std::string_view sign) {
+  const bool is_bound = sign != "=";
+  if (!is_bound) known_.append(" ").append(key).append(sign);
+  const auto has_key = [&](std::string_view word) {
+    return starts_in_any_case(word, key) && word.substr(key.size()).starts_with(sign);
   };
   const auto found = std::find_if(words_.begin(), words_.end(), has_key);
   if (found == words_.end()) return std::nullopt;
   if (std::any_of(found + 1, words_.end(), has_key)) {
-    throw InputError(fmt::format("{} is given twice", key));
+    throw InputError(fmt::format("{}{} is given twice", key, is_bound ? sign : ""));
   }
-  const std::string value = found->substr(prefix.size());
+  const std::string value = found->substr(key.size() + sign.size());
   const auto index = static_cast<std::size_t>(found - words_.begin());
   words_.erase(found);
   return take_with_unit(index, value);
 }
 
-std::optional<Bytes> Statement::size_option(std::string_view key) {
-  const auto text = option(key);
+std::optional<Bytes> Statement::size_option(std::string_view key, std::string_view sign) {
+  const auto text = option(key, sign);
   return text ? std::optional(to_size(*text)) : std::nullopt;
 }
 
-std::optional<std::uint64_t> Statement::count_option(std::string_view key, std::uint64_t most) {
-  const auto text = option(key);
+std::optional<std::uint64_t> Statement::count_option(std::string_view key, std::string_view sign) {
+  const auto text = option(key, sign);
   if (!text) return std::nullopt;
-  const auto count = parse_count(*text);
-  if (count && *count <= most) return count;
-  throw InputError(
-      fmt::format("{} must be a whole number from 0 to {}, not {}", key, most, quote(*text)));
+  if (const auto count = parse_count(*text)) return count;
+  throw InputError(fmt::format("{} must be a whole number from 0 to {}, not {}", key,
+                               ~std::uint64_t{0}, quote(*text)));
+}
+
+void Statement::join_bounds() {
+  std::vector<std::string> joined;
+  for (const std::string& word : words_) {
+    const std::size_t sign = word.find_first_of("<>");
+    if (sign != 0 || joined.empty()) joined.emplace_back();
+    joined.back() += word;
+    if (sign != std::string::npos && word.compare(sign + 1, 1, "=") != 0) {
+      throw InputError(fmt::format("a bound is written with {0}=, not with a bare {0} as in {1}",
+                                   word[sign], quote(joined.back())));
+    }
+  }
+  words_ = std::move(joined);
 }
 
 void Statement::finish() const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,9 +24,13 @@ class Statement {
   Bytes size(std::string_view what);
   /// Whether the word is among those left, in any letter case.
   bool flag(std::string_view name);
-  std::optional<std::string> option(std::string_view key);
-  std::optional<Bytes> size_option(std::string_view key);
-  std::optional<std::uint64_t> count_option(std::string_view key, std::uint64_t most);
+  /// Whether the next word ends in this, which is then taken off it.
+  bool suffix(std::string_view ending);
+  std::optional<std::string> option(std::string_view key, std::string_view sign = "=");
+  std::optional<Bytes> size_option(std::string_view key, std::string_view sign = "=");
+  std::optional<std::uint64_t> count_option(std::string_view key, std::string_view sign);
+  /// Lets the options that are left have "<=" or ">=" as their sign. Refuses a bare "<" or ">".
+  void join_bounds();
   /// Refuses whatever has not been taken, and lists what was asked for instead.
   void finish() const;
 
@@ -36,5 +41,11 @@ class Statement {
   std::vector<std::string> taken_;
   std::string known_;
 };
+
+/// Throws InputError if the text is not a size.
+Bytes to_size(std::string_view text);
+/// Which of `known` the word is, in any letter case. Throws InputError, which lists them.
+std::size_t one_of(std::string_view what, std::string_view word,
+                   std::span<const std::string_view> known);
 
 }  // namespace vmmref

@@ -9,8 +9,6 @@
 namespace vmmref {
 
 inline constexpr std::string_view kProgramMagic = "vmmref-program";
-inline constexpr std::array<std::string_view, 3> kStreamWords{"finish", "sync", "retire"};
-inline constexpr std::array<std::string_view, 3> kMaintainWords{"trim", "compact", "reset-peaks"};
 inline constexpr std::array<std::string_view, 5> kOutcomeWords{"ok", "oom", "error", "lost",
                                                                "violation"};
 inline constexpr std::array<std::string_view, 14> kFigureWords{

@@ -98,7 +98,17 @@ int check(const CheckArguments& arguments) {
   check.title = subject.title;
   CampaignOptions options = plan(arguments, subject);
   options.seed = check.seed;
-  if (options.profile.library) check.abilities = options.profile.library->abilities;
+  if (const auto& library = options.profile.library) {
+    const auto has = [&](std::string_view function) {
+      return std::count(library->lacks.begin(), library->lacks.end(), function) == 0;
+    };
+    check.abilities.emplace();
+    check.abilities->trim = has("trim");
+    check.abilities->stats = has("stats");
+    check.abilities->free_space = has("free_space");
+    check.abilities->record_stream = has("record_stream");
+    check.abilities->pools = has("pool_alloc");
+  }
 
   catch_interrupts();
   ProgressLine progress;
