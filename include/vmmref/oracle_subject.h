@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "vmmref/abilities.h"
@@ -64,6 +65,7 @@ class Subject {
     return allocate(request, false, grant);
   }
   virtual Status release_pool(int /*pool*/, int /*device*/) { return {}; }
+  /// This and stats() are unset if the subject has none, and throw std::runtime_error if it fails.
   virtual std::optional<FreeSpace> free_space(int /*device*/) { return {}; }
   virtual Status compact(int /*device*/) { return {}; }
   virtual void reset_peaks(int /*device*/) {}
@@ -72,6 +74,15 @@ class Subject {
   }
   virtual std::optional<Stats> stats(int /*device*/) { return {}; }
   virtual void take_snapshot(Snapshot& /*snapshot*/, int /*device*/) {}
+
+  /// Whether it has this function of subject.h, named without the prefix, as "free_space".
+  virtual bool has_function(std::string_view /*name*/) { return false; }
+  /// Runs `call` on that function with the device current, and makes an error of what it throws.
+  /// A missing function is an invalid_argument.
+  virtual Status call_function(std::string_view name, int /*device*/,
+                               const std::function<void(void* function)>& /*call*/) {
+    return {Status::Code::invalid_argument, "there is no vmmref_subject_" + std::string(name)};
+  }
 };
 
 /// Makes a fresh subject on the driver. Throws InputError for a configuration that it cannot take.

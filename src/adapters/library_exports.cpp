@@ -10,6 +10,8 @@
 namespace vmmref {
 namespace {
 
+constexpr std::string_view kFunctionPrefix = "vmmref_subject_";
+
 void* open_library(const std::filesystem::path& path, int scope) {
   if (void* library = dlopen(path.c_str(), RTLD_NOW | scope)) return library;
   const std::string why = dlerror();
@@ -37,32 +39,30 @@ StandIns load_stand_ins() {
   return stand_ins;
 }
 
-Exports load_exports(const SubjectLibrary& library) {
-  void* handle = open_library(library.path, RTLD_LOCAL);
-  const auto find = [&](auto& function, const std::string& role, bool needed = false) {
-    std::string name = "vmmref_subject_" + role;
+LibraryFunctions::LibraryFunctions(const SubjectLibrary& library)
+    : handle_(open_library(library.path, RTLD_LOCAL)) {
+  std::map<std::string, std::string> needed = library.names;
+  for (const char* role : {"alloc", "free"})
+    needed.emplace(role, std::string(kFunctionPrefix) + role);
+  for (const auto& [role, symbol] : needed) {
+    void* function = dlsym(handle_, symbol.c_str());
+    if (function == nullptr) {
+      throw InputError(fmt::format(
+          R"({} exports no function named {}; declare it extern "C", or name another with --{})",
+          printable(library.path.string()), quote(symbol), role));
+    }
+    std::string name = role;
     std::replace(name.begin(), name.end(), '-', '_');
-    const auto given = library.names.find(role);
-    if (given != library.names.end()) name = given->second;
-    bind_export(function, handle, name);
-    if (function != nullptr || (!needed && given == library.names.end())) return;
-    throw InputError(fmt::format(
-        R"({} exports no function named {}; declare it extern "C", or name another with --{})",
-        printable(library.path.string()), quote(name), role));
-  };
-  Exports exports;
-  find(exports.alloc, "alloc", true);
-  find(exports.free, "free", true);
-  find(exports.init, "init");
-  find(exports.limits, "limits");
-  find(exports.trim, "trim");
-  find(exports.stats, "stats");
-  find(exports.record_stream, "record-stream");
-  find(exports.address, "address");
-  find(exports.free_space, "free-space");
-  find(exports.pool_alloc, "pool-alloc");
-  find(exports.pool_release, "pool-release");
-  return exports;
+    known_.emplace_back(std::move(name), function);
+  }
+}
+
+void* LibraryFunctions::find(std::string_view name) {
+  for (const auto& [known_name, function] : known_) {
+    if (known_name == name) return function;
+  }
+  const std::string symbol = std::string(kFunctionPrefix).append(name);
+  return known_.emplace_back(name, dlsym(handle_, symbol.c_str())).second;
 }
 
 }  // namespace vmmref

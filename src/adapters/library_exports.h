@@ -1,8 +1,10 @@
 #pragma once
 
+#include <utility>
+#include <vector>
+
 #include "adapters/library_subject.h"
 #include "shim/host.h"
-#include "vmmref/subject.h"
 
 namespace vmmref {
 
@@ -14,22 +16,19 @@ struct StandIns {
 /// From now on, whatever asks for libcuda or libcudart by name gets a stand-in, whatever its RPATH.
 StandIns load_stand_ins();
 
-/// All but the first two may be null.
-struct Exports {
-  decltype(&vmmref_subject_alloc) alloc = nullptr;
-  decltype(&vmmref_subject_free) free = nullptr;
-  decltype(&vmmref_subject_init) init = nullptr;
-  decltype(&vmmref_subject_limits) limits = nullptr;
-  decltype(&vmmref_subject_trim) trim = nullptr;
-  decltype(&vmmref_subject_stats) stats = nullptr;
-  decltype(&vmmref_subject_record_stream) record_stream = nullptr;
-  decltype(&vmmref_subject_address) address = nullptr;
-  decltype(&vmmref_subject_free_space) free_space = nullptr;
-  decltype(&vmmref_subject_pool_alloc) pool_alloc = nullptr;
-  decltype(&vmmref_subject_pool_release) pool_release = nullptr;
-};
+/// A loaded library's functions, by their names in subject.h without the prefix, as "free_space".
+class LibraryFunctions {
+ public:
+  /// Throws InputError unless it loads and has alloc, free and each function that was given another
+  /// name. Nothing is ever unloaded.
+  explicit LibraryFunctions(const SubjectLibrary& library);
 
-/// Throws InputError. Nothing is ever unloaded.
-Exports load_exports(const SubjectLibrary& library);
+  /// Null if the library has none.
+  void* find(std::string_view name);
+
+ private:
+  void* handle_;
+  std::vector<std::pair<std::string, void*>> known_;
+};
 
 }  // namespace vmmref

@@ -7,6 +7,7 @@
 #include "adapters/library_exports.h"
 #include "oracle/checker.h"
 #include "program/text_file.h"
+#include "vmmref/subject.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
@@ -17,46 +18,45 @@ void* as_pointer(Address address) { return reinterpret_cast<void*>(address); }
 CUstream_st* as_pointer(Stream stream) { return reinterpret_cast<CUstream_st*>(stream); }
 // NOLINTEND(performance-no-int-to-ptr)
 
+/// The stand-ins must know their host before the library is loaded: it may call them at once.
+LibraryFunctions load_on(const shim::Host& host, const StandIns& stand_ins,
+                         const SubjectLibrary& library) {
+  // Freed host memory is overwritten, so that a use after free goes wrong every time.
+  mallopt(M_PERTURB, 0xa5);
+  stand_ins.attach(&host);
+  stand_ins.enter(0);
+  return LibraryFunctions(library);
+}
+
+/// The function vmmref_subject_NAME with its declared type, or null.
+#define VMMREF_FUNCTION(NAME) \
+  (reinterpret_cast<decltype(&vmmref_subject_##NAME)>(functions_.find(#NAME)))
+
 class LibrarySubject final : public Subject {
  public:
   LibrarySubject(MockDriver& mock, const StandIns& stand_ins, const SubjectLibrary& library,
                  const std::string& config)
-      : host_{&mock, end_child_at_unmodelled, end_child_at_too_many_calls}, stand_ins_(stand_ins) {
-    // Freed host memory is overwritten, so that a use after free goes wrong every time.
-    mallopt(M_PERTURB, 0xa5);
-    stand_ins_.attach(&host_);
-    stand_ins_.enter(0);
-    exports_ = load_exports(library);
-    if (exports_.init == nullptr && !config.empty()) {
-      throw InputError("the subject has no vmmref_subject_init to take the settings " +
-                       quote(config));
-    }
-    int code = 0;
-    const Status status = guarded(0, [&] {
-      if (exports_.init != nullptr) code = exports_.init(config.c_str());
-    });
-    if (code != 0 || !status.ok()) {
-      throw InputError(fmt::format(
-          "the subject could not be set up with the settings {}: it {}", quote(config),
-          status.ok() ? fmt::format("returned {}", code) : "threw " + printable(status.message())));
-    }
-    if (const char* words = exports_.limits != nullptr ? exports_.limits() : nullptr) {
-      try {
-        limits_ = parse_limits(words);
-      } catch (const InputError& error) {
-        throw InputError(std::string("vmmref_subject_limits: ") + error.what());
-      }
-    }
+      : host_{&mock, end_child_at_unmodelled, end_child_at_too_many_calls},
+        stand_ins_(stand_ins),
+        functions_(load_on(host_, stand_ins, library)) {
+    configure(config);
+    traits_ = {.abilities = {.trim = has_function("trim"),
+                             .stats = has_function("stats"),
+                             .record_stream = has_function("record_stream"),
+                             .free_space = has_function("free_space"),
+                             .pools = has_function("pool_alloc") && has_function("pool_release")},
+               .limits = declared_limits()};
   }
 
-  Traits traits() const override {
-    return {
-        .abilities = {.trim = exports_.trim != nullptr,
-                      .stats = exports_.stats != nullptr,
-                      .record_stream = exports_.record_stream != nullptr,
-                      .free_space = exports_.free_space != nullptr,
-                      .pools = exports_.pool_alloc != nullptr && exports_.pool_release != nullptr},
-        .limits = limits_};
+  Traits traits() const override { return traits_; }
+
+  bool has_function(std::string_view name) override { return functions_.find(name) != nullptr; }
+
+  Status call_function(std::string_view name, int device,
+                       const std::function<void(void* function)>& call) override {
+    void* function = functions_.find(name);
+    if (function == nullptr) return Subject::call_function(name, device, call);
+    return guarded(device, [&] { call(function); });
   }
 
   Status allocate(const Request& request, bool /*movable*/, Grant& grant) override {
@@ -69,11 +69,11 @@ class LibrarySubject final : public Subject {
     CUstream_st* stream = as_pointer(request.stream);
     void* pointer = nullptr;
     Status status = guarded(device, [&] {
-      pointer = pool == 0 ? exports_.alloc(bytes, device, stream)
-                          : exports_.pool_alloc(pool, bytes, device, stream);
+      pointer = pool == 0 ? VMMREF_FUNCTION(alloc)(bytes, device, stream)
+                          : VMMREF_FUNCTION(pool_alloc)(pool, bytes, device, stream);
     });
     grant = {reinterpret_cast<Address>(pointer)};
-    if (pointer != nullptr && exports_.address != nullptr && bytes != 0) {
+    if (pointer != nullptr && has_function("address") && bytes != 0) {
       const bool is_new = movable_.insert(grant.handle = grant.address).second;
       if (!is_new && host_.mock->calls(Call::copy) + host_.mock->calls(Call::unmap) != 0) {
         end_child_at_unmodelled(
@@ -92,13 +92,14 @@ class LibrarySubject final : public Subject {
     if (pointer == 0) return {};
     movable_.erase(pointer);
     return guarded(request.device, [&] {
-      exports_.free(as_pointer(pointer), request.bytes, request.device, as_pointer(request.stream));
+      VMMREF_FUNCTION(free)
+      (as_pointer(pointer), request.bytes, request.device, as_pointer(request.stream));
     });
   }
 
   Address address_of(const Grant& grant, int device) override {
     void* now = nullptr;
-    (void)guarded(device, [&] { now = exports_.address(as_pointer(grant.handle)); });
+    (void)guarded(device, [&] { now = VMMREF_FUNCTION(address)(as_pointer(grant.handle)); });
     return reinterpret_cast<Address>(now);
   }
 
@@ -112,22 +113,24 @@ class LibrarySubject final : public Subject {
       nearest = now;
       pointer = first + (address - now);
     }
-    return guarded(device,
-                   [&] { exports_.record_stream(as_pointer(pointer), as_pointer(stream)); });
+    return guarded(device, [&] {
+      VMMREF_FUNCTION(record_stream)(as_pointer(pointer), as_pointer(stream));
+    });
   }
 
   Status trim(int device) override { return trim_from(device, device); }
 
   Status trim_from(int device, int current) override {
-    return exports_.trim == nullptr ? Status{} : guarded(current, [&] { exports_.trim(device); });
+    if (!has_function("trim")) return {};
+    return guarded(current, [&] { VMMREF_FUNCTION(trim)(device); });
   }
 
   Status release_pool(int pool, int device) override {
-    return guarded(device, [&] { exports_.pool_release(pool, device); });
+    return guarded(device, [&] { VMMREF_FUNCTION(pool_release)(pool, device); });
   }
 
   std::optional<Stats> stats(int device) override {
-    const auto figures = ask(exports_.stats, device);
+    const auto figures = ask(VMMREF_FUNCTION(stats), device);
     if (!figures) return std::nullopt;
     Stats stats;
     stats.allocated_bytes.add(figures->first);
@@ -136,11 +139,38 @@ class LibrarySubject final : public Subject {
   }
 
   std::optional<FreeSpace> free_space(int device) override {
-    const auto figures = ask(exports_.free_space, device);
+    const auto figures = ask(VMMREF_FUNCTION(free_space), device);
     return figures ? std::optional(FreeSpace{figures->first, figures->second}) : std::nullopt;
   }
 
  private:
+  void configure(const std::string& config) {
+    if (!has_function("init")) {
+      if (config.empty()) return;
+      throw InputError("the subject has no vmmref_subject_init to take the settings " +
+                       quote(config));
+    }
+    int code = 0;
+    const Status status = guarded(0, [&] { code = VMMREF_FUNCTION(init)(config.c_str()); });
+    if (code == 0 && status.ok()) return;
+    throw InputError(fmt::format(
+        "the subject could not be set up with the settings {}: it {}", quote(config),
+        status.ok() ? fmt::format("returned {}", code) : "threw " + printable(status.message())));
+  }
+
+  Limits declared_limits() {
+    if (!has_function("limits")) return {};
+    const char* words = nullptr;
+    const Status status = guarded(0, [&] { words = VMMREF_FUNCTION(limits)(); });
+    if (!status.ok())
+      throw InputError("vmmref_subject_limits threw " + printable(status.message()));
+    try {
+      return parse_limits(words != nullptr ? words : "");
+    } catch (const InputError& error) {
+      throw InputError(std::string("vmmref_subject_limits: ") + error.what());
+    }
+  }
+
   /// Calls the library with the device current, and makes an error of what it throws.
   template <class Action>
   Status guarded(int device, Action&& action) {
@@ -159,27 +189,30 @@ class LibrarySubject final : public Subject {
   }
 
   /// Asking is the checker's doing, so it meets no fault.
-  std::optional<std::pair<Bytes, Bytes>> ask(decltype(Exports::stats) function, int device) {
+  std::optional<std::pair<Bytes, Bytes>> ask(decltype(&vmmref_subject_stats) function, int device) {
     if (function == nullptr) return std::nullopt;
     const OwnCalls own(*host_.mock);
     std::size_t first = 0;
     std::size_t second = 0;
-    if (!guarded(device, [&] { function(device, &first, &second); }).ok()) return std::nullopt;
+    const Status status = guarded(device, [&] { function(device, &first, &second); });
+    if (!status.ok()) throw std::runtime_error(status.message());
     return std::pair(first, second);
   }
 
   shim::Host host_;
   StandIns stand_ins_;
-  Exports exports_;
-  Limits limits_;
+  LibraryFunctions functions_;
+  Traits traits_;
   std::set<Address> movable_;
 };
+
+#undef VMMREF_FUNCTION
 
 }  // namespace
 
 Executor library_executor(const SubjectLibrary& library) {
   const StandIns stand_ins = load_stand_ins();
-  if (library.load_once) load_exports(library);
+  if (library.load_once) (void)LibraryFunctions(library);
   return in_child(in_process([=](Driver& driver, const std::string& config, const Callbacks&) {
     return std::make_unique<LibrarySubject>(dynamic_cast<MockDriver&>(driver), stand_ins, library,
                                             config);
