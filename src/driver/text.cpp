@@ -18,7 +18,7 @@ std::optional<Bytes> parse_unit(std::string_view text) {
   return KiB << (10 * power);
 }
 
-/// The length of the UTF-8 character at the start of `text`, or 0 if it is broken or is a control.
+/// The length of the UTF-8 character at the start of `text`, or 0 if it is broken or unfit to show.
 std::size_t printable_length(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
@@ -34,7 +34,9 @@ std::size_t printable_length(std::string_view text) {
   const bool valid = code >= kLowest.at(length) && code <= 0x10ffff && (code >> 11) != 0x1b;
   const bool reorders_text =
       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return valid && !reorders_text ? length : 0;
+  // Beside controls and surrogates, these are all that XML 1.0 forbids.
+  const bool breaks_xml = code == 0xfffe || code == 0xffff;
+  return valid && !reorders_text && !breaks_xml ? length : 0;
 }
 
 }  // namespace

@@ -198,5 +198,11 @@ TEST(Text, FromAFileCannotSteerATerminal) {
   EXPECT_EQ(printable("größe/模型.py"), "größe/模型.py");
 }
 
+TEST(Text, HasNoCharacterThatXmlForbids) {
+  EXPECT_EQ(printable("\xef\xbf\xbe\xef\xbf\xbf\xed\xa0\x80\x0b"),
+            "\\xef\\xbf\\xbe\\xef\\xbf\\xbf\\xed\\xa0\\x80\\x0b");
+  EXPECT_EQ(printable("\ufffd\U00010000"), "\ufffd\U00010000");
+}
+
 }  // namespace
 }  // namespace vmmref
