@@ -65,12 +65,19 @@ std::string run_json(const RunReport& report) {
                      {"address_bytes", leak.ledger.address_bytes},
                      {"events", leak.ledger.events}});
   }
+  Json left_out = Json::array();
+  for (const auto& [what, why] : not_judged(report)) {
+    left_out.push_back({{"what", what}, {"why", why}});
+  }
   return dump({{"passed", report.passed()},
+               {"judged", judged_checks(report)},
+               {"not_judged", left_out},
                {"exit_status", report.signal == 0 ? Json(report.exit_status) : Json()},
                {"signal", report.signal == 0 ? Json() : Json(report.signal)},
                {"processes", report.processes},
                {"processes_still_running", report.processes_still_running},
                {"driver_calls", report.driver_calls},
+               {"judged_calls", report.judged_calls},
                {"kernels_not_run", report.kernels},
                {"misuse", list(report.misuse)},
                {"races", list(report.races)},

@@ -43,7 +43,67 @@ std::string ending_line(const RunReport& report) {
                      with_noun(report.driver_calls, "driver call", "driver calls"));
 }
 
+std::string still_running_text(const RunReport& report) {
+  return with_noun(report.processes_still_running, "process", "processes") + " still running";
+}
+
+std::string why_nothing_was_judged(const RunReport& report) {
+  if (report.processes == 0) return "the command never called the stand-ins";
+  return report.unmodelled.empty()
+             ? "the command made no call on memory, streams or events"
+             : "the command made no modelled call on memory, streams or events";
+}
+
+std::string verdict_lines(const RunReport& report) {
+  const std::vector<std::string> judged = judged_checks(report);
+  if (judged.empty()) {
+    const std::string line = "Nothing was checked: " + why_nothing_was_judged(report) + ".\n";
+    if (report.processes != 0) return line;
+    return line +
+           "If it links the CUDA runtime statically, as nvcc does by default, link it with "
+           "-cudart shared.\n";
+  }
+  std::string text =
+      fmt::format("judged: {}, in {} on memory, streams or events\n", fmt::join(judged, ", "),
+                  with_noun(report.judged_calls, "call", "calls"));
+  if (report.has_findings()) return text;
+  if (report.judged_calls_of_ended == 0) {
+    return text +
+           "Too little was checked: every process that made those calls outlived the command. "
+           "Make the command wait for them.\n";
+  }
+  return text + fmt::format("No misuse, race or leak{}{}.\n",
+                            report.unmodelled.empty() ? "" : " in what is modelled",
+                            report.processes_still_running == 0 ? "" : " so far");
+}
+
 }  // namespace
+
+std::vector<std::string> judged_checks(const RunReport& report) {
+  std::vector<std::string> checks;
+  if (report.judged_calls != 0 || !report.misuse.empty()) checks.emplace_back("misuse");
+  if (report.judged_calls != 0) checks.emplace_back("races");
+  if (report.judged_calls_of_ended != 0) checks.emplace_back("leaks");
+  return checks;
+}
+
+std::vector<NotJudged> not_judged(const RunReport& report) {
+  std::vector<NotJudged> list;
+  if (report.judged_calls == 0) {
+    const std::string why = why_nothing_was_judged(report);
+    if (report.misuse.empty()) list.push_back({"misuse", why});
+    list.push_back({"races", why});
+    list.push_back({"leaks", why});
+  } else if (report.processes_still_running != 0) {
+    list.push_back({"leaks", still_running_text(report)});
+  }
+  for (const auto& entry : report.unmodelled) list.push_back({entry.first, "not modelled"});
+  for (const std::string& fault : report.faults_not_fired) {
+    list.push_back({"--fail " + fault, "never fired"});
+  }
+  if (report.kernels != 0) list.push_back({"kernels", "they do not run on the stand-ins"});
+  return list;
+}
 
 std::string run_text(const RunReport& report) {
   std::string text = ending_line(report);
@@ -54,20 +114,9 @@ std::string run_text(const RunReport& report) {
     text += fmt::format("never fired: --fail {}\n", printable(fault));
   }
   if (report.processes_still_running != 0) {
-    text += fmt::format("not checked for leaks: {} still running\n",
-                        with_noun(report.processes_still_running, "process", "processes"));
+    text += "not checked for leaks: " + still_running_text(report) + "\n";
   }
-  if (report.processes == 0) {
-    text +=
-        "Nothing was checked: the command never called the stand-ins. If it links the CUDA "
-        "runtime\n"
-        "statically, as nvcc does by default, link it with -cudart shared.\n";
-  } else if (report.driver_calls == 0 && report.misuse.empty()) {
-    text += "Nothing was checked: the command made no call on memory, streams or events.\n";
-  } else if (report.misuse.empty() && report.races.empty() && report.leaks.empty()) {
-    text += report.unmodelled.empty() ? "No misuse, race or leak.\n"
-                                      : "No misuse, race or leak in what is modelled.\n";
-  }
+  text += verdict_lines(report);
   if (report.kernels == 0) return text + "Kernels do not run on the stand-ins.\n";
   return text + fmt::format("Kernels do not run on the stand-ins: {} did not run.\n",
                             with_noun(report.kernels, "launch", "launches"));

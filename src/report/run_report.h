@@ -28,6 +28,10 @@ struct RunReport {
   int processes = 0;
   int processes_still_running = 0;
   std::uint64_t driver_calls = 0;
+  /// Those on memory, streams or events, which leaves out questions about a device; and how many of
+  /// them came from processes that have ended.
+  std::uint64_t judged_calls = 0;
+  std::uint64_t judged_calls_of_ended = 0;
   std::uint64_t kernels = 0;
   Tally misuse;
   Tally races;
@@ -36,10 +40,20 @@ struct RunReport {
   /// As the user wrote them.
   std::vector<std::string> faults_not_fired;
 
-  bool passed() const {
-    return exit_status == 0 && signal == 0 && misuse.empty() && races.empty() && leaks.empty();
-  }
+  bool has_findings() const { return !misuse.empty() || !races.empty() || !leaks.empty(); }
+  bool failed() const { return exit_status != 0 || signal != 0 || has_findings(); }
+  /// A run that has neither failed nor passed has checked nothing, or too little.
+  bool passed() const { return !failed() && judged_calls_of_ended != 0; }
 };
+
+/// Of "misuse", "races" and "leaks", those that had something to judge.
+std::vector<std::string> judged_checks(const RunReport& report);
+
+struct NotJudged {
+  std::string what;
+  std::string why;
+};
+std::vector<NotJudged> not_judged(const RunReport& report);
 
 std::string run_text(const RunReport& report);
 std::string run_json(const RunReport& report);

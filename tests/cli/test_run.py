@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 from command import ROOT, CommandTest
@@ -62,11 +63,53 @@ class Run(CommandTest):
         self.assertEqual(text.count("never fired"), 1)
 
     def test_what_is_not_modelled_is_our_limit_and_no_finding(self):
-        results, text = self.steps("graph export-table")
-        self.assertEqual(results, [801, 801])
+        results, text = self.steps("alloc free graph export-table")
+        self.assertEqual(results, [0, 0, 801, 801])
+        self.assertIn("No misuse, race or leak in what is modelled.", text)
         self.assertIn("not modelled (our limit): cudaGraphLaunch", text)
         self.assertIn("-cudart shared", text)
-        self.assertIn("Nothing was checked", self.steps("export-table")[1])
+
+    def test_a_run_that_checked_nothing_does_not_pass(self):
+        for steps in ("", "describe", "export-table", "graph", "launch"):
+            with self.subTest(steps):
+                self.assertIn("Nothing was checked", self.steps(steps, status=2)[1])
+                report = self.report(steps, status=2)
+                self.assertEqual((report["passed"], report["judged"]), (False, []))
+                left_out = [entry["what"] for entry in report["not_judged"]]
+                self.assertEqual(left_out[:3], ["misuse", "races", "leaks"])
+
+    def test_the_report_says_what_was_judged_and_what_was_not(self):
+        steps, flags = "alloc launch graph free", ("--fail", "cuMemMap:1")
+        report = self.report(steps, *flags)
+        self.assertEqual((report["passed"], report["judged"]), (True, ["misuse", "races", "leaks"]))
+        self.assertEqual(
+            [entry["what"] for entry in report["not_judged"]],
+            ["cudaGraphLaunch", "--fail cuMemMap:1", "kernels"],
+        )
+        line = f"judged: misuse, races, leaks, in {report['judged_calls']} calls"
+        self.assertIn(line, self.steps(steps, *flags)[1])
+
+    def test_a_run_passes_only_if_a_process_that_it_judged_has_ended(self):
+        # The worker lives until `run`, the shell's parent, has gone.
+        worker = (
+            "import ctypes, os, sys, time\n"
+            "ctypes.CDLL(None).cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(1))\n"
+            "print(flush=True)\n"
+            "while os.path.exists('/proc/' + sys.argv[1]): time.sleep(0.01)"
+        )
+        script = '("$1" -c "$2" $PPID 2>/dev/null &) | head -1; "$3" $4'
+        command = ["--", "sh", "-c", script, "sh", sys.executable, worker, SCENARIOS]
+        self.assertIn(
+            "Too little was checked", self.vmmref("run", *command, "describe", status=2)[1]
+        )
+        report = json.loads(self.vmmref("run", "--json", *command, "describe", status=2)[0])
+        self.assertEqual((report["passed"], report["judged"]), (False, ["misuse", "races"]))
+        self.assertEqual(
+            report["not_judged"], [{"what": "leaks", "why": "1 process still running"}]
+        )
+        self.assertIn(
+            "No misuse, race or leak so far.", self.vmmref("run", *command, "alloc free")[1]
+        )
 
     def test_each_process_has_its_own_device_and_cuda_does_not_survive_a_fork(self):
         report = self.report("fork alloc", status=1)
@@ -75,7 +118,7 @@ class Run(CommandTest):
 
     def test_words_reach_the_command_as_they_are(self):
         words = ["[a,b]", "", "$(touch x)", "--", "--json", "*"]
-        out, err = self.vmmref("run", "--", "printf", "%s\\n", *words)
+        out, err = self.vmmref("run", "--", "printf", "%s\\n", *words, status=2)
         self.assertEqual(out.splitlines(), words)
         self.assertIn("Nothing was checked", err)
         self.assertIn("-cudart shared", err)

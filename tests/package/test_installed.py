@@ -13,9 +13,9 @@ HOME = Path(vmmref.__file__).parent
 SUPPORT = HOME / "lib" / "vmmref"
 
 
-def output(*command):
+def output(*command, status=0):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == status, done.stderr
     return done.stdout
 
 
@@ -49,4 +49,6 @@ class Installed(unittest.TestCase):
             self.assertEqual(output(sys.executable, "-c", script, *paths, call), "True\n")
 
     def test_run_passes_on_the_callers_path(self):
-        self.assertIn(os.environ["PATH"] + "\n", output("vmmref", "run", "--", "printenv", "PATH"))
+        # It makes no call to CUDA, so nothing is checked.
+        printed = output("vmmref", "run", "--", "printenv", "PATH", status=2)
+        self.assertIn(os.environ["PATH"] + "\n", printed)

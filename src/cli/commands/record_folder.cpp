@@ -45,6 +45,10 @@ CallCounts add_record(const std::filesystem::path& path, RunReport& report) {
   ++report.processes;
   report.processes_still_running += is_running ? 1 : 0;
   report.driver_calls += record->counts[Call::any];
+  const CallCounts& counts = record->counts;
+  const std::uint64_t judged = counts[Call::any] - counts[Call::open] - counts[Call::free_bytes];
+  report.judged_calls += judged;
+  report.judged_calls_of_ended += is_running ? 0 : judged;
   report.kernels += record->kernels;
   add_messages(record->misuse, report.misuse);
   add_messages(record->races, report.races);

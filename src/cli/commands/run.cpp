@@ -183,7 +183,8 @@ int run_on_stand_ins(const RunArguments& arguments) {
   }
   fmt::print(arguments.json ? stdout : stderr, "{}",
              arguments.json ? run_json(report) : run_text(report));
-  return report.passed() ? kDone : kFailed;
+  if (report.failed()) return kFailed;
+  return report.passed() ? kDone : kBadInput;
 }
 
 }  // namespace vmmref::cli
