@@ -60,7 +60,7 @@ configure_file(../include/vmmref/subject.h ${adapters_folder}/vmmref/subject.h C
 vmmref_layer(commands "cli/commands/*.cpp" vmmref::report vmmref::adapters vmmref::cuda
              vmmref::recorder)
 
-add_executable(vmmref cli/main.cpp)
+add_executable(vmmref cli/main.cpp cli/interpose.cpp)
 add_executable(vmmref::vmmref ALIAS vmmref)
 add_dependencies(vmmref vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13)
 target_link_libraries(vmmref PRIVATE vmmref::commands CLI11::CLI11 ${formatting})

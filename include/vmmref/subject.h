@@ -27,6 +27,10 @@ int vmmref_subject_init(const char* config);
 /// What generated programs must keep to, as in "alignment=128 one-stream lifo abort-on-oom".
 /// docs/subjects.md has the list. It is called after vmmref_subject_init.
 const char* vmmref_subject_limits(void);
+/// Asked right after alloc or pool_alloc has failed: 0 if that was for another reason than a lack
+/// of memory or addresses. Without it every such failure is an OOM, as it always is when the
+/// request is larger than the device.
+int vmmref_subject_was_oom(void);
 /// Gives cached memory back to the driver.
 void vmmref_subject_trim(int device);
 /// `reserved` is the physical memory held. `allocated` lies between the live bytes and that.

@@ -1,10 +1,9 @@
 #include "adapters/library_subject.h"
 
-#include <malloc.h>
-
 #include <set>
 
 #include "adapters/library_exports.h"
+#include "adapters/quarantine.h"
 #include "oracle/checker.h"
 #include "program/text_file.h"
 #include "vmmref/subject.h"
@@ -21,10 +20,10 @@ CUstream_st* as_pointer(Stream stream) { return reinterpret_cast<CUstream_st*>(s
 /// The stand-ins must know their host before the library is loaded: it may call them at once.
 LibraryFunctions load_on(const shim::Host& host, const StandIns& stand_ins,
                          const SubjectLibrary& library) {
-  // Freed host memory is overwritten, so that a use after free goes wrong every time.
-  mallopt(M_PERTURB, 0xa5);
   stand_ins.attach(&host);
   stand_ins.enter(0);
+  quarantine::start();
+  const quarantine::Scope scope;
   return LibraryFunctions(library);
 }
 
@@ -47,6 +46,8 @@ class LibrarySubject final : public Subject {
                              .pools = has_function("pool_alloc") && has_function("pool_release")},
                .limits = declared_limits()};
   }
+
+  ~LibrarySubject() override { quarantine::drain(); }
 
   Traits traits() const override { return traits_; }
 
@@ -84,7 +85,7 @@ class LibrarySubject final : public Subject {
     // An exception is a way to refuse, unless it says that the subject has lost its footing.
     if (lower_case(status.message()).find("assert") != std::string::npos) return status;
     if (pointer != nullptr || bytes == 0) return {};
-    return {Status::Code::out_of_memory, status.ok() ? "it returned null" : status.message()};
+    return refusal(request, status.ok() ? "it returned null" : status.message());
   }
 
   Status free(const Grant& grant, const Request& request) override {
@@ -177,6 +178,7 @@ class LibrarySubject final : public Subject {
     stand_ins_.enter(device);
     std::string what = "an exception that is no std::exception";
     try {
+      const quarantine::Scope scope;
       action();
       return {};
     } catch (const std::exception& error) {
@@ -184,8 +186,26 @@ class LibrarySubject final : public Subject {
       what = take_line(text).substr(0, 600);
     } catch (...) {  // `what` says it.
     }
+    return failure(device, what);
+  }
+
+  Status failure(int device, const std::string& why) const {
     return {host_.mock->is_lost(device) ? Status::Code::device_lost : Status::Code::driver_error,
-            what};
+            why};
+  }
+
+  /// An OOM, unless the subject says otherwise of a request that the device could hold.
+  Status refusal(const Request& request, const std::string& why) {
+    int was_oom = 1;
+    if (has_function("was_oom")) {
+      const OwnCalls own(*host_.mock);
+      const Status asked = guarded(request.device, [&] { was_oom = VMMREF_FUNCTION(was_oom)(); });
+      if (!asked.ok()) {
+        return failure(request.device, "vmmref_subject_was_oom threw " + asked.message());
+      }
+    }
+    const bool is_oom = was_oom != 0 || request.bytes > host_.mock->config().capacity_bytes;
+    return is_oom ? Status{Status::Code::out_of_memory, why} : failure(request.device, why);
   }
 
   /// Asking is the checker's doing, so it meets no fault.

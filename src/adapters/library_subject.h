@@ -12,8 +12,8 @@
 namespace vmmref {
 
 /// The functions that may go by other names: each is vmmref_subject_ and this, with _ for -.
-inline constexpr std::array<std::string_view, 8> kSubjectRoles{
-    "alloc", "free", "init", "trim", "stats", "record-stream", "address", "free-space"};
+inline constexpr std::array<std::string_view, 9> kSubjectRoles{
+    "alloc", "free", "init", "trim", "stats", "record-stream", "address", "free-space", "was-oom"};
 
 struct SubjectLibrary {
   std::filesystem::path path;

@@ -22,6 +22,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "vmmref/subject.h"
 
@@ -129,6 +130,43 @@ Resource& resource_of(int device) {
   return *resource;
 }
 
+// Release 25.12 moved the stream to the front.
+#if RMM_VERSION_MAJOR * 100 + RMM_VERSION_MINOR >= 2512
+
+void* allocate(Resource& resource, std::size_t bytes, rmm::cuda_stream_view stream) {
+  return resource.allocate(stream, bytes);
+}
+
+void deallocate(Resource& resource, void* pointer, std::size_t bytes,
+                rmm::cuda_stream_view stream) {
+  resource.deallocate(stream, pointer, bytes);
+}
+
+#else
+
+void* allocate(Resource& resource, std::size_t bytes, rmm::cuda_stream_view stream) {
+  return resource.allocate(bytes, stream);
+}
+
+void deallocate(Resource& resource, void* pointer, std::size_t bytes,
+                rmm::cuda_stream_view stream) {
+  resource.deallocate(pointer, bytes, stream);
+}
+
+#endif
+
+/// Whether the last request that failed did so for lack of memory.
+bool ran_out = false;
+
+bool says_out_of_memory(const std::exception& error) {
+  const std::string_view text = error.what();
+  // By default an arena takes half of what is free, which may be too little for one.
+  const bool no_room_for_arena =
+      !chosen.arena_bytes && text.find("Arena size smaller") != text.npos;
+  return dynamic_cast<const rmm::out_of_memory*>(&error) != nullptr || no_room_for_arena ||
+         text.find("cudaErrorMemoryAllocation") != text.npos;
+}
+
 }  // namespace
 
 int vmmref_subject_init(const char* config) {
@@ -143,25 +181,17 @@ int vmmref_subject_init(const char* config) {
 
 const char* vmmref_subject_limits() { return "alignment=256"; }
 
-// Release 25.12 moved the stream to the front.
-#if RMM_VERSION_MAJOR * 100 + RMM_VERSION_MINOR >= 2512
-
 void* vmmref_subject_alloc(size_t bytes, int device, cudaStream_t stream) {
-  return resource_of(device).allocate(rmm::cuda_stream_view(stream), bytes);
+  try {
+    return allocate(resource_of(device), bytes, stream);
+  } catch (const std::exception& error) {
+    ran_out = says_out_of_memory(error);
+    throw;
+  }
 }
+
+int vmmref_subject_was_oom() { return ran_out ? 1 : 0; }
 
 void vmmref_subject_free(void* pointer, size_t bytes, int device, cudaStream_t stream) {
-  resource_of(device).deallocate(rmm::cuda_stream_view(stream), pointer, bytes);
+  deallocate(resource_of(device), pointer, bytes, stream);
 }
-
-#else
-
-void* vmmref_subject_alloc(size_t bytes, int device, cudaStream_t stream) {
-  return resource_of(device).allocate(bytes, rmm::cuda_stream_view(stream));
-}
-
-void vmmref_subject_free(void* pointer, size_t bytes, int device, cudaStream_t stream) {
-  resource_of(device).deallocate(pointer, bytes, rmm::cuda_stream_view(stream));
-}
-
-#endif

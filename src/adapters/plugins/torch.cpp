@@ -24,14 +24,22 @@ namespace {
 
 namespace caching = c10::cuda::CUDACachingAllocator;
 
+/// Whether the last call ended in an error that says that memory ran out.
+bool ran_out = false;
+
 /// Keeps only the first line of PyTorch's errors. A stack trace follows it, which is slow to make,
 /// and advice about device-side assertions, which reads as if one had failed.
 template <typename Call>
 auto briefly(Call call) {
+  ran_out = false;
   try {
     return call();
   } catch (const c10::Error& error) {
-    throw std::runtime_error(error.msg().substr(0, error.msg().find('\n')));
+    const std::string line = error.msg().substr(0, error.msg().find('\n'));
+    // What the driver or the runtime refuses outside the allocator's own retries is a plain error.
+    ran_out = dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
+              line.find("out of memory") != std::string::npos;
+    throw std::runtime_error(line);
   }
 }
 
@@ -55,6 +63,21 @@ void configure(const std::string& config) {
 }
 
 c10::DeviceIndex index_of(int device) { return static_cast<c10::DeviceIndex>(device); }
+
+/// Where each live block starts.
+std::set<void*> storages;
+
+void* new_storage(size_t bytes, cudaStream_t stream) {
+  void* base = caching::raw_alloc_with_stream(bytes, stream);
+  if (base != nullptr) storages.insert(base);
+  return base;
+}
+
+/// A view of a tensor, wherever it starts, hands the allocator the base of its storage.
+void* storage_of(void* pointer) {
+  const auto after = storages.upper_bound(pointer);
+  return after == storages.begin() ? pointer : *std::prev(after);
+}
 
 }  // namespace
 
@@ -97,10 +120,13 @@ int vmmref_subject_init(const char* config) {
 }
 
 void* vmmref_subject_alloc(size_t bytes, int /*device*/, cudaStream_t stream) {
-  return briefly([&] { return caching::raw_alloc_with_stream(bytes, stream); });
+  return briefly([&] { return new_storage(bytes, stream); });
 }
 
+int vmmref_subject_was_oom() { return ran_out ? 1 : 0; }
+
 void vmmref_subject_free(void* pointer, size_t /*bytes*/, int /*device*/, cudaStream_t /*stream*/) {
+  storages.erase(pointer);
   briefly([&] { caching::raw_delete(pointer); });
 }
 
@@ -118,9 +144,10 @@ void vmmref_subject_stats(int device, size_t* allocated, size_t* reserved) {
 void vmmref_subject_record_stream(void* pointer, cudaStream_t stream) {
   briefly([&] {
     const c10::DeviceIndex device = c10::cuda::current_device();
+    void* base = storage_of(pointer);
     // As a tensor holds it: PyTorch ignores a pointer with any other deleter. It is only borrowed.
     const auto borrowed = std::unique_ptr<c10::DataPtr, void (*)(c10::DataPtr*)>(
-        new c10::DataPtr(pointer, pointer, caching::get()->raw_deleter(), {c10::kCUDA, device}),
+        new c10::DataPtr(base, base, caching::get()->raw_deleter(), {c10::kCUDA, device}),
         [](c10::DataPtr* data) {
           data->release_context();
           delete data;
@@ -154,7 +181,7 @@ void* vmmref_subject_pool_alloc(int pool, size_t bytes, int device, cudaStream_t
     };
     void* pointer = nullptr;
     try {
-      pointer = caching::raw_alloc_with_stream(bytes, stream);
+      pointer = new_storage(bytes, stream);
     } catch (...) {
       leave();
       throw;
