@@ -3,29 +3,39 @@
 # and lints the adapters, which need their headers. No GPU and no CUDA Toolkit is needed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-ci/install-packages.sh test lint
+ci/install-packages.sh test lint fuzz
 cmake --preset release --log-level=WARNING
 cmake --build --preset release -j "$(nproc)" --target vmmref
 
-packages=(torch==2.11.0 librmm-cu13==25.10.0 'rapids-logger==0.1.*'
-  'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*')
 peers=$PWD/build/peers
 site=$peers/site
-if [[ $(cat "$peers/installed" 2>/dev/null) != "${packages[*]}" ]]; then
-  rm -rf "$peers"
-  python3 -m venv "$peers/venv"
-  "$peers/venv/bin/pip" download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
-    --dest "$peers/wheels" "${packages[@]}"
+old_site=$peers/torch-2.8
+
+# unpack FOLDER PACKAGE... does nothing if the folder has just these packages already.
+unpack() {
+  local folder=$1 scratch=$1.download
+  shift
+  [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]] || return 0
+  rm -rf "$folder" "$scratch"
+  python3 -m venv "$scratch"
+  "$scratch/bin/pip" download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+    --dest "$scratch/wheels" "$@"
   # The allocator is in libc10 and libc10_cuda. The other libraries would take a gigabyte.
-  python3 - "$peers"/wheels/*.whl "$site" <<'EOF'
+  python3 - "$scratch"/wheels/*.whl "$folder" <<'EOF'
 import sys, zipfile
 for wheel in map(zipfile.ZipFile, sys.argv[1:-1]):
     wanted = [name for name in wheel.namelist() if not name.startswith("torch/lib/libtorch")]
     wheel.extractall(sys.argv[-1], wanted)
 EOF
-  rm -r "$peers/wheels" "$peers/venv"
-  echo "${packages[*]}" >"$peers/installed"
-fi
+  rm -r "$scratch"
+  echo "$*" >"$folder/installed"
+}
+# This release reads host memory that it has freed, which the command must notice.
+unpack "$old_site" torch==2.8.0 'nvidia-cuda-runtime-cu12==12.8.*' 'nvidia-cuda-nvcc-cu12==12.8.*' &
+unpacking=$!
+unpack "$site" torch==2.11.0 librmm-cu13==25.10.0 'rapids-logger==0.1.*' \
+  'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
+wait "$unpacking"
 
 lint_adapters() {
   local flags=(-std=c++20 -Wall -Wextra -Wshadow -Iinclude -isystem "$site/nvidia/cu13/include")
@@ -40,5 +50,5 @@ lint_adapters &
 linting=$!
 
 VMMREF=$PWD/build/release/vmmref VMMREF_CACHE=$peers/cache VMMREF_PEERS=$site \
-  python3 -B -m unittest discover --verbose tests/peers
+  VMMREF_OLD_TORCH=$old_site python3 -B -m unittest discover --verbose tests/peers
 wait "$linting"

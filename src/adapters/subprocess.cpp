@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <system_error>
@@ -34,13 +35,31 @@ bool is_program(const std::filesystem::path& path) {
   return std::filesystem::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0;
 }
 
+std::vector<char*> as_argv(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+/// Adds each of our own variables that is not there yet.
+void add_inherited(std::vector<std::string>& variables) {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view ours = *entry;
+    const auto replaces = [start = ours.substr(0, ours.find('=') + 1)](const std::string& given) {
+      return given.starts_with(start);
+    };
+    if (std::none_of(variables.begin(), variables.end(), replaces)) variables.emplace_back(ours);
+  }
+}
+
 }  // namespace
 
-Finished run_to_end(std::vector<std::string> words) {
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+Finished run_to_end(std::vector<std::string> words, std::vector<std::string> variables) {
+  const std::vector<char*> arguments = as_argv(words);
+  add_inherited(variables);
+  const std::vector<char*> environment = as_argv(variables);
 
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
@@ -51,7 +70,8 @@ Finished run_to_end(std::vector<std::string> words) {
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
   pid_t child = 0;
-  const int error = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  const int error =
+      posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
   std::string output = read_until_closed(ends[0]);

@@ -15,7 +15,8 @@ struct Finished {
 };
 
 /// Runs words[0], a path, with no shell and no input. Throws InputError if it cannot be started.
-Finished run_to_end(std::vector<std::string> words);
+/// `variables`, each NAME=VALUE, lie over our own environment.
+Finished run_to_end(std::vector<std::string> words, std::vector<std::string> variables = {});
 
 /// As a shell finds it: a name with a slash is a path, and any other is looked for in PATH.
 std::optional<std::filesystem::path> find_program(std::string_view name);

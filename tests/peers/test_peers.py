@@ -1,4 +1,4 @@
-"""The real PyTorch 2.11 and RMM 25.10 as subjects."""
+"""The real PyTorch 2.11 and 2.8, and RMM 25.10 as subjects."""
 
 import json
 import os
@@ -7,7 +7,17 @@ import signal
 import subprocess
 import time
 
-from peers import RMM, ROOT, TORCH, TRACES, CommandTest, needs_rmm, needs_torch
+from peers import (
+    OLD_TORCH,
+    RMM,
+    ROOT,
+    TORCH,
+    TRACES,
+    CommandTest,
+    needs_old_torch,
+    needs_rmm,
+    needs_torch,
+)
 
 FINDINGS = ROOT / "findings"
 EXPANDABLE = "expandable_segments:True"
@@ -18,6 +28,11 @@ MEASURED = {
     "llama_decode": (9879683072, 6404702208),
     "resnet_two_streams": (10588520448, 7627341824),
 }
+# The last request makes PyTorch release cached blocks that are too large to split.
+RELEASES_OVERSIZED_BLOCKS = (
+    "capacity 200MiB\nconfig max_split_size_mb:32\n"
+    "alloc a 60MiB\nalloc b 60MiB\nalloc c 60MiB\nfree a\nfree b\nfree c\nalloc d 150MiB\n"
+)
 
 
 def operations(text):
@@ -31,6 +46,10 @@ class PeerTest(CommandTest):
 
     def replay(self, body, *options, **more):
         return self.json("replay", self.program(body), "--subject", self.subject, *options, **more)
+
+    def ooms_when_failing(self, call, code, config):
+        body = f"fail {call} 1+ code={code}\nalloc a 30MiB\n"
+        return self.replay(body, "--config", config)["ooms"]
 
     def refusal(self, config):
         program = self.program("alloc a 1MiB\n")
@@ -92,6 +111,22 @@ class Torch(PeerTest):
             self.replay(body.format("sync stream=1\n"))["peak_reserved_bytes"], 20 << 20
         )
 
+    def test_a_use_inside_a_block_holds_the_whole_block_back(self):
+        body = (
+            "alloc a 20MiB stream=1\nuse a stream=2 offset=1MiB\nfree a\nalloc b 20MiB stream=1\n"
+        )
+        report = self.replay(body)
+        self.assertEqual((report["violations"], report["peak_reserved_bytes"]), ([], 40 << 20))
+
+    def test_oversized_blocks_are_released_with_no_read_after_free(self):
+        self.assertEqual(self.replay(RELEASES_OVERSIZED_BLOCKS)["ooms"], 0)
+
+    def test_only_a_lack_of_memory_is_an_oom(self):
+        for config, call in (("", "cuMemAlloc"), (EXPANDABLE, "cuMemAddressReserve")):
+            for code, ooms in (("OUT_OF_MEMORY", 1), ("INVALID_VALUE", 0)):
+                with self.subTest(call, code=code):
+                    self.assertEqual(self.ooms_when_failing(call, code, config), ooms)
+
     def test_a_pool_keeps_its_memory_until_it_is_released(self):
         self.replay(
             "alloc a 20MiB pool=1\nfree a\nalloc b 20MiB\nexpect ok reserved=40MiB\n"
@@ -118,6 +153,17 @@ class Torch(PeerTest):
         self.assertIn("cudaMallocAsync cannot be checked", self.refusal("backend:cudaMallocAsync"))
 
 
+@needs_old_torch
+class OldTorch(PeerTest):
+    subject = OLD_TORCH
+
+    def test_it_reads_a_block_that_it_has_released(self):
+        [violation] = self.replay(RELEASES_OVERSIZED_BLOCKS, status=1)["violations"]
+        self.assertEqual(violation["invariant"], "terminates")
+        self.assertIn("crashed", violation["message"])
+        self.replay(RELEASES_OVERSIZED_BLOCKS, "--config", "")
+
+
 @needs_rmm
 class Rmm(PeerTest):
     subject = RMM
@@ -127,6 +173,10 @@ class Rmm(PeerTest):
 
     def test_generation_finds_the_stale_event(self):
         self.search("resource:pool", r"(?s)# ordered:.*Needs no injected fault")
+
+    def test_only_a_lack_of_memory_is_an_oom(self):
+        for code, ooms in (("OUT_OF_MEMORY", 1), ("INVALID_VALUE", 0)):
+            self.assertEqual(self.ooms_when_failing("cuMemAlloc", code, "resource:arena"), ooms)
 
     def test_settings_choose_the_resource_and_its_size(self):
         body = "capacity 64MiB\nalloc a 2MiB\nfree a\nalloc b 9MiB\n"

@@ -8,6 +8,8 @@
 
 #include "adapters/library_subject.h"
 #include "adapters/peers.h"
+#include "adapters/sanitizers.h"
+#include "adapters/subprocess.h"
 #include "cli/commands/support.h"
 #include "explain/explain.h"
 #include "explain/torch_start.h"
@@ -17,24 +19,26 @@
 namespace vmmref::cli {
 namespace {
 
-/// A library that is loaded already cannot be replaced in any other way.
-void restart_with(const std::vector<std::filesystem::path>& libraries) {
-  const char* earlier = std::getenv("LD_PRELOAD");
-  const std::string old = earlier != nullptr ? earlier : "";
-  std::string preload;
-  for (const std::filesystem::path& library : libraries) {
-    if (old.find(library.string()) == std::string::npos) preload += library.string() + ":";
+/// Starts the command again unless it has these settings. A library that is loaded already cannot
+/// be replaced in any other way, and a sanitizer reads the environment that the process began with.
+void restart_with(const std::vector<StartSetting>& settings) {
+  bool changed = false;
+  for (const auto& [variable, text] : settings) {
+    const std::string old = environment_variable(variable.c_str());
+    if (old.find(text) != std::string::npos) continue;
+    // The first library wins, and the last option, so the user's own options still hold.
+    setenv(variable.c_str(), fmt::format("{}{}{}", text, old.empty() ? "" : ":", old).c_str(), 1);
+    changed = true;
   }
-  if (preload.empty()) return;
-  setenv("LD_PRELOAD", (preload + old).c_str(), 1);
+  if (!changed) return;
   std::vector<std::string> words;
   std::ifstream command_line("/proc/self/cmdline");
   for (std::string word; std::getline(command_line, word, '\0');) words.push_back(word);
   std::vector<char*> pointers(words.size() + 1);
   std::transform(words.begin(), words.end(), pointers.begin(), [](auto& w) { return w.data(); });
   execv("/proc/self/exe", pointers.data());
-  throw InputError(fmt::format("cannot start again with {} preloaded: {}", printable(preload),
-                               std::strerror(errno)));
+  throw InputError(
+      fmt::format("cannot start again with what the subject needs: {}", std::strerror(errno)));
 }
 
 /// A preset applies before the other settings of its string, so layers cannot simply be joined.
@@ -68,11 +72,15 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
   std::string title = name;
   if (std::error_code error; is_peer(name)) {
     const Peer peer = prepare_peer(name);
-    restart_with(peer.preload);
+    std::vector<StartSetting> preload;
+    preload.reserve(peer.preload.size());
+    for (const std::filesystem::path& each : peer.preload) preload.push_back({"LD_PRELOAD", each});
+    restart_with(preload);
     title = peer.title;
     library = {.path = peer.library, .load_once = company == Company::alone};
   } else if (std::filesystem::is_regular_file(name, error)) {
     library.path = std::filesystem::absolute(name);
+    restart_with(sanitizer_settings(library.path));
   } else {
     throw InputError("unknown subject " + quote(name) +
                      "; use reference, torch, torch:PREFIX, rmm, or the path of a shared library");
