@@ -148,16 +148,21 @@ void require_same(const Program& a, const Program& b) {
   RC_ASSERT(same);
 }
 
-void both_forms_round_trip() {
-  const Program program = any_program({});
+void require_round_trips(const Program& program) {
   require_same(parse_program(to_text(program)), program);
   require_same(from_binary(to_binary(program)), program);
 }
 
+void both_forms_round_trip() {
+  require_round_trips(any_program({}));
+  const Profile::Library library{.units = {kPage}, .calls = {Call::allocate, Call::wait_event}};
+  require_round_trips(any_program({.library = library}));
+}
+
 void any_bytes_are_a_program(const std::vector<char>& bytes) {
-  const Program program = from_binary({bytes.data(), bytes.size()});
-  require_same(parse_program(to_text(program)), program);
-  require_same(from_binary(to_binary(program)), program);
+  const std::string unmarked(bytes.begin(), bytes.end());
+  require_round_trips(from_binary(unmarked));
+  require_round_trips(from_binary(binary_marker() + unmarked));
 }
 
 }  // namespace

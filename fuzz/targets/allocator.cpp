@@ -12,10 +12,20 @@ namespace {
 constexpr Bytes kMostCapacityBytes = 128 * MiB;
 constexpr std::size_t kMostOperations = 200;
 
+/// At most, with those that are repeated.
+std::uint64_t operations_run(const Program& program) {
+  std::uint64_t count = program.ops.size();
+  for (const Op& op : program.ops) {
+    if (const auto* repeat = std::get_if<op::Repeat>(&op))
+      count += std::uint64_t{repeat->count} * repeat->last;
+  }
+  return count;
+}
+
 /// A long program is skipped and not cut, so that `vmmref shrink --fuzz-input` sees what ran here.
 bool is_small(const Program& program) {
   return program.capacity_bytes && *program.capacity_bytes <= kMostCapacityBytes &&
-         program.ops.size() <= kMostOperations;
+         operations_run(program) <= kMostOperations;
 }
 
 RunResult run(const Program& program) {

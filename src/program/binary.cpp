@@ -1,12 +1,10 @@
 #include "program/binary.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "program/binary_header.h"
 #include "program/binary_unmarked.h"
 #include "program/binary_values.h"
-#include "program/limit_words.h"
 #include "program/settings.h"
 
 namespace vmmref {
@@ -23,48 +21,19 @@ constexpr std::string_view kMarkerText = "vmmref-binary";
 struct KnownCodes {
   unsigned operations = 0;
   unsigned calls = 0;
-  unsigned limits = 0;
 };
 
 KnownCodes our_codes() {
   KnownCodes known{static_cast<unsigned>(declarations_by_code().size())};
   for (const CallRow& row : kCalls) known.calls = std::max(known.calls, row.code + 1U);
-  for (const LimitWord& limit : kLimitWords) known.limits = std::max(known.limits, limit.bit + 1);
   return known;
 }
 
 /// An operation's first byte is this plus its code. Lower bytes are all allocs and frees, which a
 /// random program needs most.
 constexpr unsigned kFirstCode = 0x80;
-constexpr unsigned kLimitsOneIn = 8;
-constexpr unsigned kAlignmentOneIn = 8;
 
 bool read_choice(Reader& in, unsigned one_in) { return in.byte() % one_in == 1; }
-
-Limits read_limits(Reader& in, const KnownCodes& known) {
-  const bool given = read_choice(in, kLimitsOneIn);
-  const std::uint64_t bits = in.number(wire::kEscape);
-  const bool aligned = read_choice(in, kAlignmentOneIn);
-  const unsigned power = in.byte() % 64;
-  Limits limits;
-  if (!given) return limits;
-  for (const LimitWord& limit : kLimitWords) {
-    limits.*limit.member = limit.bit < known.limits && (bits >> limit.bit & 1) != 0;
-  }
-  if (aligned) limits.alignment_bytes = Bytes{1} << power;
-  return limits;
-}
-
-void write_limits(Writer& out, const Limits& limits) {
-  std::uint64_t bits = 0;
-  for (const LimitWord& limit : kLimitWords) {
-    if (limits.*limit.member) bits |= std::uint64_t{1} << limit.bit;
-  }
-  out.byte(limits == Limits{} ? 0 : 1);
-  out.number(bits, wire::kEscape);
-  out.byte(limits.alignment_bytes ? 1 : 0);
-  out.byte(std::countr_zero(limits.alignment_bytes.value_or(1)));
-}
 
 std::uint64_t read_value(Reader& in, const Field& field, const LiveBlocks& live,
                          const KnownCodes& known) {
@@ -148,20 +117,19 @@ void write_operation(Writer& out, const Op& op, const LiveBlocks& live) {
 std::string binary_marker() {
   const KnownCodes known = our_codes();
   Writer out{std::string(kMarkerText)};
-  for (const unsigned count : {known.operations, known.calls, known.limits}) out.byte(count);
+  out.byte(known.operations);
+  out.byte(known.calls);
   return out.bytes;
 }
 
 Program from_binary(std::string_view bytes) {
   if (!bytes.starts_with(kMarkerText)) return wire::read_unmarked(bytes);
   Reader in(bytes.substr(kMarkerText.size()));
-  const KnownCodes known{in.byte(), in.byte(), in.byte()};
+  const KnownCodes known{in.byte(), in.byte()};
   const KnownCodes ours = our_codes();
-  if (known.operations > ours.operations || known.calls > ours.calls || known.limits > ours.limits)
-    return {};
+  if (known.operations > ours.operations || known.calls > ours.calls) return {};
 
   Program program = wire::read_header(in);
-  program.limits = read_limits(in, known);
   for (LiveBlocks live; !in.done();) {
     if (const Declaration* declared = read_verb(in, known))
       live.append(read_fields(in, *declared, live, known), program);
@@ -172,7 +140,6 @@ Program from_binary(std::string_view bytes) {
 std::string to_binary(const Program& program) {
   Writer out{binary_marker()};
   wire::write_header(out, program);
-  write_limits(out, program.limits);
   LiveBlocks live;
   for (const Op& op : without_expectations(program).ops) {
     write_operation(out, op, live);

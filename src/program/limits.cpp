@@ -1,13 +1,27 @@
 // The text form of a subject's limits.
 #include <algorithm>
+#include <array>
 #include <bit>
 
-#include "program/limit_words.h"
 #include "program/statement.h"
 #include "vmmref/program.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
+namespace {
+
+constexpr auto kLimitWords = std::to_array<std::pair<std::string_view, bool Limits::*>>({
+    {"one-stream", &Limits::one_stream},
+    {"one-device", &Limits::one_device},
+    {"lifo", &Limits::lifo},
+    {"sync-before-free", &Limits::sync_before_free},
+    {"abort-on-oom", &Limits::abort_on_oom},
+    {"strict", &Limits::strict},
+    {"no-zero-size", &Limits::no_zero_size},
+    {"abort-on-error", &Limits::abort_on_error},
+});
+
+}  // namespace
 
 Limits parse_limits(std::string_view text, const Limits& base) {
   std::string words(text);
@@ -18,7 +32,7 @@ Limits parse_limits(std::string_view text, const Limits& base) {
     if (!std::has_single_bit(*bytes)) throw InputError("the alignment must be a power of two");
     limits.alignment_bytes = bytes;
   }
-  for (const LimitWord& limit : kLimitWords) limits.*limit.member |= line.flag(limit.word);
+  for (const auto& [word, member] : kLimitWords) limits.*member |= line.flag(word);
   line.finish();
   return limits;
 }
@@ -26,8 +40,8 @@ Limits parse_limits(std::string_view text, const Limits& base) {
 std::string to_text(const Limits& limits) {
   std::string text =
       limits.alignment_bytes ? "alignment=" + size_text(*limits.alignment_bytes) : "";
-  for (const LimitWord& limit : kLimitWords) {
-    if (limits.*limit.member) text.append(text.empty() ? "" : " ").append(limit.word);
+  for (const auto& [word, member] : kLimitWords) {
+    if (limits.*member) text.append(text.empty() ? "" : " ").append(word);
   }
   return text;
 }

@@ -1,62 +1,33 @@
 #include <gtest/gtest.h>
 
-#include "program/binary.h"
-#include "program/generator.h"
+#include "every_statement.h"
 #include "support/settings.h"
 
 namespace vmmref {
 namespace {
 
-constexpr std::string_view kEverything = R"(vmmref-program 1
-capacity 8MiB
-driver unusable=3MiB addresses=1GiB descending no-vmm
-config native_compact:True,limit:7MiB
-alloc a 3MiB movable stream=1 device=1
-probe 1000 stream=2
-use a
-use a stream=0 offset=77
-pin a
-unpin a
-finish stream=1 device=1
-sync stream=0
-retire stream=3
-trim
-compact device=1
-reset-peaks
-dry-run
-alloc b 18446744073709551615
-expect oom cause=device-full max_free=1.5MiB retries=0
-fail cuMemCreate 1+
-fail any 300 code=CUDA_ERROR_ILLEGAL_ADDRESS
-fail cuMemMap 2 code=46
-heal
-occupy 2MiB device=1
-free a after=40ms
-free b on-oom
-expect violation free-index
-)";
-
 TEST(ProgramText, EveryStatementIsPrintedAsItWasRead) {
   const Program program = parse_program(kEverything);
   EXPECT_EQ(to_text(program), kEverything);
   EXPECT_EQ(program.ops[0], Op(op::Alloc{0, 3 * MiB, 1, 1, true}));
-  EXPECT_EQ(program.lines[0], 5U);
+  EXPECT_EQ(program.lines[0], 6U);
   EXPECT_EQ(device_count(program), 2);
 }
 
-TEST(ProgramBinary, KeepsEverythingButNamesAndExpectations) {
-  Program program = normalized(parse_program(kEverything));
-  std::erase_if(program.ops, [](const Op& op) { return std::holds_alternative<op::Expect>(op); });
-  EXPECT_EQ(to_text(from_binary(to_binary(program))), to_text(program));
+TEST(ProgramText, ABoundMayHaveSpacesAroundItsSign) {
+  using Expect = op::Expect;
+  const Op expected =
+      Expect{.claims = {{Expect::Figure::reserved, 4 * MiB, Expect::Relation::at_most},
+                        {Expect::Figure::retries, 1, Expect::Relation::at_least}}};
+  for (const std::string claims : {"reserved<=4MiB retries>=1", "retries >= 1 Reserved <= 4 MiB",
+                                   "reserved<= 4MiB retries >=1"}) {
+    EXPECT_EQ(parse_program("vmmref-program 1\nexpect ok " + claims).ops.at(0), expected) << claims;
+  }
 }
 
-TEST(ProgramBinary, HasAFixedLayout) {
-  // Stored corpora depend on it.
-  using namespace std::string_view_literals;
-  EXPECT_EQ(to_text(from_binary(
-                "\x02\x08\x00\x01\x0c\x01\x23\x0a\x00\x01\x0d\x05\x02\x01\x00\x02\x00"sv)),
-            "vmmref-program 1\ncapacity 8MiB\ndriver descending\nconfig small_pool_threshold:1MiB\n"
-            "alloc b0 1572865 movable stream=1\nfail cuMemCreate 2+\nfree b0\n");
+TEST(ProgramText, EachLimitSetsItsOwnField) {
+  EXPECT_EQ(parse_limits("no-zero-size"), Limits{.no_zero_size = true});
+  EXPECT_EQ(parse_limits("abort-on-error"), Limits{.abort_on_error = true});
 }
 
 TEST(ProgramText, IsReadAsEditorsSaveAndPeopleTypeIt) {
@@ -102,6 +73,17 @@ TEST(ProgramText, AnErrorNamesTheLineAndTheCause) {
       {"fail any 1 code=CUDA_SUCCESS", "is not an error code"},
       {"expect violation tidy", "unknown invariant 'tidy'"},
       {"expect ok max_fre=1", "unexpected 'max_fre=1'"},
+      {"expect ok reserved<4MiB", "a bound is written with <=, not with a bare <"},
+      {"expect ok retries > 1", "a bound is written with >="},
+      {"expect ok retries<=1 retries<=2", "retries<= is given twice"},
+      {"alloc a 1 stream<=1", "unexpected 'stream<=1'"},
+      {"probe 1 pool=1025", "pool must be a whole number from 0 to 1024"},
+      {"release-pool 0", "pools are numbered from 1"},
+      {"repeat 2", "there is no operation before it"},
+      {"trim\nrepeat", "the number of repeats is missing"},
+      {"trim\nrepeat 65537", "from 0 to 65536"},
+      {"trim\nrepeat 2 last=0", "1 or more"},
+      {"trim\nrepeat 2 last=2", "last must be from 1 to 1, the number of operations before it"},
       {"trim\ncapacity 1MiB", "use occupy"},
       {"capacity 3TiB", "at most 2TiB"},
       {"config segment_size_mb:1", "line 2: segment_size_mb must be"},
@@ -121,16 +103,6 @@ TEST(ProgramText, AnErrorNamesTheLineAndTheCause) {
   EXPECT_TRUE(mentions(error_of("vmmref-program 2"), "version 1, not '2'"));
   EXPECT_TRUE(mentions(error_of("alloc a 1"), "starts with 'vmmref-program 1'"));
   EXPECT_TRUE(mentions(error_of("# only this\n"), "there is no program"));
-}
-
-TEST(Generator, ASeedAlwaysGivesTheSameWellFormedProgram) {
-  SeededChoices first(7);
-  SeededChoices second(7);
-  for (int i = 0; i < 50; ++i) {
-    const Program program = generate_program(first, 40);
-    EXPECT_EQ(to_text(program), to_text(generate_program(second, 40)));
-    EXPECT_EQ(normalized(program).ops, program.ops);
-  }
 }
 
 }  // namespace
