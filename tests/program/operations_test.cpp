@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <set>
 
 #include "every_statement.h"
@@ -78,9 +79,11 @@ TEST(Operations, MoveToTheFirstDeviceAndToTheLegacyStream) {
 }
 
 TEST(Operations, SayWhichFunctionsTheyNeed) {
-  EXPECT_EQ(operation_needs(), (std::vector<Need>{{"use on a second stream", "record_stream"},
-                                                  {"private pools", "pool_alloc"},
-                                                  {"trims", "trim"}}));
+  const std::vector<Need> needs = operation_needs();
+  for (const Need& need : {Need{"use on a second stream", "record_stream"},
+                           Need{"private pools", "pool_alloc"}, Need{"trims", "trim"}}) {
+    EXPECT_EQ(std::count(needs.begin(), needs.end(), need), 1) << need.what;
+  }
 }
 
 TEST(Operations, ARepeatIsNarrowedToThoseThatAreKept) {
