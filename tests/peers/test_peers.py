@@ -48,7 +48,7 @@ class PeerTest(CommandTest):
         return self.json("replay", self.program(body), "--subject", self.subject, *options, **more)
 
     def ooms_when_failing(self, call, code, config):
-        body = f"fail {call} 1+ code={code}\nalloc a 30MiB\n"
+        body = f"fail {call} 1+ code=CUDA_ERROR_{code}\nalloc a 30MiB\n"
         return self.replay(body, "--config", config)["ooms"]
 
     def refusal(self, config):
