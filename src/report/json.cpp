@@ -65,13 +65,14 @@ std::string run_json(const RunReport& report) {
                      {"address_bytes", leak.ledger.address_bytes},
                      {"events", leak.ledger.events}});
   }
-  Json left_out = Json::array();
-  for (const auto& [what, why] : not_judged(report)) {
-    left_out.push_back({{"what", what}, {"why", why}});
+  Json skipped = Json::array();
+  for (const auto& [what, why] : skipped_in(report)) {
+    skipped.push_back({{"what", what}, {"why", why}});
   }
   return dump({{"passed", report.passed()},
                {"judged", judged_checks(report)},
-               {"not_judged", left_out},
+               {"skipped", skipped},
+               {"excused", list(report.excused)},
                {"exit_status", report.signal == 0 ? Json(report.exit_status) : Json()},
                {"signal", report.signal == 0 ? Json() : Json(report.signal)},
                {"processes", report.processes},

@@ -87,8 +87,8 @@ std::vector<std::string> judged_checks(const RunReport& report) {
   return checks;
 }
 
-std::vector<NotJudged> not_judged(const RunReport& report) {
-  std::vector<NotJudged> list;
+std::vector<SkippedInRun> skipped_in(const RunReport& report) {
+  std::vector<SkippedInRun> list;
   if (report.judged_calls == 0) {
     const std::string why = why_nothing_was_judged(report);
     if (report.misuse.empty()) list.push_back({"misuse", why});
@@ -110,6 +110,7 @@ std::string run_text(const RunReport& report) {
   text += tally_lines("misuse", report.misuse) + tally_lines("race", report.races);
   for (const Leak& leak : report.leaks) text += leak_line(leak, report.processes > 1);
   text += tally_lines("not modelled (our limit)", report.unmodelled);
+  text += tally_lines("excused", report.excused);
   for (const std::string& fault : report.faults_not_fired) {
     text += fmt::format("never fired: --fail {}\n", printable(fault));
   }

@@ -36,6 +36,8 @@ struct RunReport {
   Tally misuse;
   Tally races;
   Tally unmodelled;
+  /// What would have been a leak, had its context not ended.
+  Tally excused;
   std::vector<Leak> leaks;
   /// As the user wrote them.
   std::vector<std::string> faults_not_fired;
@@ -49,11 +51,11 @@ struct RunReport {
 /// Of "misuse", "races" and "leaks", those that had something to judge.
 std::vector<std::string> judged_checks(const RunReport& report);
 
-struct NotJudged {
+struct SkippedInRun {
   std::string what;
   std::string why;
 };
-std::vector<NotJudged> not_judged(const RunReport& report);
+std::vector<SkippedInRun> skipped_in(const RunReport& report);
 
 std::string run_text(const RunReport& report);
 std::string run_json(const RunReport& report);

@@ -68,6 +68,7 @@ struct RunRecord {
   Messages misuse;
   Messages races;
   Messages unmodelled;
+  Messages excused;
 };
 
 }  // namespace vmmref::shim

@@ -75,7 +75,7 @@ class Run(CommandTest):
                 self.assertIn("Nothing was checked", self.steps(steps, status=2)[1])
                 report = self.report(steps, status=2)
                 self.assertEqual((report["passed"], report["judged"]), (False, []))
-                left_out = [entry["what"] for entry in report["not_judged"]]
+                left_out = [entry["what"] for entry in report["skipped"]]
                 self.assertEqual(left_out[:3], ["misuse", "races", "leaks"])
 
     def test_the_report_says_what_was_judged_and_what_was_not(self):
@@ -83,11 +83,19 @@ class Run(CommandTest):
         report = self.report(steps, *flags)
         self.assertEqual((report["passed"], report["judged"]), (True, ["misuse", "races", "leaks"]))
         self.assertEqual(
-            [entry["what"] for entry in report["not_judged"]],
+            [entry["what"] for entry in report["skipped"]],
             ["cudaGraphLaunch", "--fail cuMemMap:1", "kernels"],
         )
         line = f"judged: misuse, races, leaks, in {report['judged_calls']} calls"
         self.assertIn(line, self.steps(steps, *flags)[1])
+
+    def test_what_a_reset_frees_is_listed_as_excused(self):
+        self.assertEqual(self.report("alloc free reset")["excused"], [])
+        block = "a block that was left to the end of its context"
+        self.assertEqual(
+            self.report("alloc alloc reset")["excused"], [{"message": block, "count": 2}]
+        )
+        self.assertIn(f"excused: {block}\n", self.steps("alloc reset")[1])
 
     def test_a_run_passes_only_if_a_process_that_it_judged_has_ended(self):
         # The worker lives until `run`, the shell's parent, has gone.
@@ -104,9 +112,7 @@ class Run(CommandTest):
         )
         report = json.loads(self.vmmref("run", "--json", *command, "describe", status=2)[0])
         self.assertEqual((report["passed"], report["judged"]), (False, ["misuse", "races"]))
-        self.assertEqual(
-            report["not_judged"], [{"what": "leaks", "why": "1 process still running"}]
-        )
+        self.assertEqual(report["skipped"], [{"what": "leaks", "why": "1 process still running"}])
         self.assertIn(
             "No misuse, race or leak so far.", self.vmmref("run", *command, "alloc free")[1]
         )

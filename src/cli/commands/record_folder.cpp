@@ -53,6 +53,7 @@ CallCounts add_record(const std::filesystem::path& path, RunReport& report) {
   add_messages(record->misuse, report.misuse);
   add_messages(record->races, report.races);
   add_messages(record->unmodelled, report.unmodelled);
+  add_messages(record->excused, report.excused);
   for (int device = 0; device < shim::kMostDevices && !is_running; ++device) {
     const Ledger& held = record->ledgers.at(device);
     if (held.held_bytes != 0 || held.address_bytes != 0 || held.events != 0) {

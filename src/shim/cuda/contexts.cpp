@@ -1,4 +1,5 @@
 // Contexts, and each thread's stack of them.
+#include "shim/cuda/standalone.h"
 #include "shim/cuda/world.h"
 
 namespace vmmref::shim {
@@ -17,17 +18,19 @@ void destroy_context(World& world, Context context) {
   if (world.has_host()) world.unmodelled("destroying or resetting the host's context");
   ContextState& state = world.state_of(context);
   MockDriver& mock = world.mock;
-  const auto drop_all = [&](auto& owned, auto destroy) {
+  const auto drop_all = [&](auto& owned, auto destroy, std::string_view excuse = {}) {
     std::erase_if(owned, [&](const auto& item) {
       if (item.second.context != context) return false;
       static_cast<void>((mock.*destroy)(state.device, item.first));
+      if (!excuse.empty()) world.standalone->add_excused(excuse);
       return true;
     });
   };
   mock.pause_faults(true);
   mock.wait_for_device(state.device);
-  drop_all(world.blocks, &MockDriver::free);
-  drop_all(world.events, &MockDriver::destroy_event);
+  drop_all(world.blocks, &MockDriver::free, "a block that was left to the end of its context");
+  drop_all(world.events, &MockDriver::destroy_event,
+           "an event that was left to the end of its context");
   drop_all(world.streams, &MockDriver::destroy_stream);
   mock.pause_faults(false);
   state.active = false;

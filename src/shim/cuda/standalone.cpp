@@ -87,6 +87,10 @@ void Standalone::add_kernel() {
   if (record_ != nullptr) ++record_->kernels;
 }
 
+void Standalone::add_excused(std::string_view what) {
+  if (record_ != nullptr) record_->excused.add(what);
+}
+
 std::string Standalone::unfinished_business() const {
   if (!unmodelled_.empty()) return *unmodelled_.begin();
   bool holds = mock_.calls(Call::create_stream) > mock_.calls(Call::destroy_stream);

@@ -20,6 +20,8 @@ class Standalone {
   void update_record();
   void add_unmodelled(const std::string& what);
   void add_kernel();
+  /// Something that the program never gave back, and that is no leak all the same.
+  void add_excused(std::string_view what);
   /// What the process has done here that a Host's mock would know nothing of; empty if nothing.
   std::string unfinished_business() const;
 
