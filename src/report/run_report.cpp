@@ -57,7 +57,7 @@ std::string why_nothing_was_judged(const RunReport& report) {
 std::string verdict_lines(const RunReport& report) {
   const std::vector<std::string> judged = judged_checks(report);
   if (judged.empty()) {
-    const std::string line = "Nothing was checked: " + why_nothing_was_judged(report) + ".\n";
+    std::string line = "Nothing was checked: " + why_nothing_was_judged(report) + ".\n";
     if (report.processes != 0) return line;
     return line +
            "If it links the CUDA runtime statically, as nvcc does by default, link it with "
