@@ -71,11 +71,9 @@ void give_back(Memory chunk) {
   const auto [head, sealed, tail] = parts_of(chunk);
   if (!is_poison(head) || !is_poison(tail)) abort_with("a write after the free of", chunk);
   if (!sealed.empty()) mprotect(sealed.data(), sealed.size(), PROT_READ | PROT_WRITE);
-  const bool was_exempt = std::exchange(exempt, true);
   // The compiler takes free for the C library's, which could not read `exempt`.
   void (*const volatile free_chunk)(void*) = std::free;
   free_chunk(chunk.data());
-  exempt = was_exempt;
 }
 
 /// The chunks that are held back, oldest first.
@@ -140,7 +138,13 @@ Scope::~Scope() { exempt = was_exempt_; }
 
 bool is_active() { return started && !exempt; }
 
-void add(void* chunk) { ring.add({static_cast<unsigned char*>(chunk), malloc_usable_size(chunk)}); }
+void add(void* chunk) {
+  // What is freed from here on must not come back for the ring's lock: the chunks that leave, and
+  // whatever a crash handler frees if this aborts.
+  const bool was_exempt = std::exchange(exempt, true);
+  ring.add({static_cast<unsigned char*>(chunk), malloc_usable_size(chunk)});
+  exempt = was_exempt;
+}
 
 void drain() { ring.drain(); }
 

@@ -27,7 +27,8 @@ bool is_active();
 /// chunk is here already, or if one that leaves has been written to.
 void add(void* chunk);
 
-/// Frees every chunk. Aborts if one has been written to.
+/// Frees every chunk. Call it outside any Scope, on the thread that started. Aborts if one has been
+/// written to.
 void drain();
 
 }  // namespace vmmref::quarantine

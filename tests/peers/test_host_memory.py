@@ -18,6 +18,7 @@ needs_plain_command = unittest.skipIf(
 
 # Each request does one thing to a host chunk of as many bytes.
 CARELESS = """
+#include <csignal>
 #include <thread>
 
 static void require(bool holds, const char* otherwise) {
@@ -42,6 +43,8 @@ void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
   }
 
   if (is("twice")) {
+    // A crash handler may free memory too, as backtrace does.
+    std::signal(SIGABRT, [](int) { std::free(strdup(config)); });
     std::free(chunk);
   } else if (is("write")) {
     chunk[bytes - 1] = 2;
