@@ -94,7 +94,7 @@ FAULTS = (
     Fault(
         "pages-count-as-backed-after-a-failed-map",
         "backing.cpp",
-        "if (outcome) spares_.resize(spares_.size() - needed);",
+        "const Outcome outcome = install(context, runs, std::span(spares_).last(needed));",
         "@ if (outcome.call == Call::map) for (const Pages run : runs) backed_.add(run);",
     ),
     Fault(
@@ -106,8 +106,8 @@ FAULTS = (
     Fault(
         "failed-set-access-leaks-its-pages",
         "backing.cpp",
-        "if (outcome) spares_.resize(",
-        "if (outcome || outcome.call == Call::set_access) spares_.resize(",
+        "if (!outcome) return outcome;\n  count_remap(",
+        "if (!outcome && outcome.call == Call::set_access) spares_.resize(spares_.size() - needed);@",
     ),
     Fault(
         "waits-on-the-wrong-device",

@@ -27,6 +27,7 @@ Outcome Backing::gather(Context& context, std::uint64_t count) {
     const Result result = context.driver->create(context.device, page_.bytes, memory);
     if (const Outcome outcome = context.check(Call::create, result); !outcome) return outcome;
     spares_.push_back(memory);
+    std::swap(spares_.back(), spares_[fresh_++]);
     reserved.add(page_.bytes);
   }
   return {};
@@ -95,14 +96,23 @@ Outcome Backing::install(Context& context, const std::vector<Pages>& runs,
 Outcome Backing::back(Context& context, const std::vector<Pages>& runs) {
   const std::uint64_t needed = count(runs);
   const Outcome outcome = install(context, runs, std::span(spares_).last(needed));
-  if (outcome) spares_.resize(spares_.size() - needed);
-  return outcome;
+  if (!outcome) return outcome;
+  count_remap(context, std::min(needed, spares_.size() - fresh_));
+  spares_.resize(spares_.size() - needed);
+  fresh_ = std::min(fresh_, spares_.size());
+  return {};
+}
+
+void Backing::count_remap(Context& context, std::uint64_t pages) const {
+  context.stats.remaps += pages != 0 ? 1 : 0;
+  context.stats.remapped_bytes += pages * page_.bytes;
 }
 
 Outcome Backing::rehome(Context& context, Pages from, Pages to) {
   if (const Outcome outcome = install(context, {to}, handles_of(from)); !outcome) return outcome;
   forget(from);
   stale_.add(from);
+  count_remap(context, from.count());
   return {};
 }
 
@@ -113,6 +123,7 @@ Outcome Backing::tidy(Context& context) {
     const Result result = context.driver->release(context.device, spares_.back());
     if (const Outcome outcome = context.check(Call::release, result); !outcome) return outcome;
     context.stats.reserved_bytes.current -= page_.bytes;
+    fresh_ = std::min(fresh_, spares_.size() - 1);
   }
   return {};
 }

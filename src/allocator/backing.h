@@ -51,6 +51,7 @@ class Backing {
   Outcome install(Context& context, const std::vector<Pages>& runs,
                   std::span<const Memory> handles);
   std::vector<Memory> handles_of(Pages pages) const;
+  void count_remap(Context& context, std::uint64_t pages) const;
   void forget(Pages pages);
 
   PageSize page_;
@@ -61,6 +62,8 @@ class Backing {
   PageSet backed_;
   PageSet stale_;
   std::vector<Memory> spares_;
+  /// How many of the first spares have never backed a page.
+  std::size_t fresh_ = 0;
 };
 
 }  // namespace vmmref

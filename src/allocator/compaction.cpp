@@ -173,8 +173,6 @@ class Compaction {
       offset = new_offset;
     }
     convoy.pages = to;
-    ++context_.stats.remaps;
-    context_.stats.remapped_bytes += place.size();
     return {};
   }
 

@@ -62,8 +62,6 @@ Outcome remap(Context& context, Pools& pools, std::uint64_t needed, Pages keep, 
   const std::uint64_t lacking = needed - pools.backing.spare_count();
   const std::vector<Pages> idle = find_idle(pools, lacking, keep);
   if (count(idle) < lacking) return shortage;
-  ++context.stats.remaps;
-  context.stats.remapped_bytes += lacking * pools.backing.page().bytes;
   return vacate(context, pools.backing, idle);
 }
 
