@@ -57,7 +57,7 @@ class Cache {
     if (pool != kDefaultPool) open_pools_.insert(pool);
     Block block{.bytes = size_class(requested_bytes), .pool = pool};
     if (!reuse(block, stream) && !create(block)) {
-      trim();
+      trim(pool);
       if (!create(block)) return nullptr;
     }
     block.streams = {stream};
@@ -83,10 +83,11 @@ class Cache {
     if (pointer < block.pointer + block.bytes) block.streams.insert(stream);
   }
 
-  /// A private pool keeps its cache until it is released, as a captured graph may still use it.
-  void trim() {
+  /// A private pool keeps its cache until it is released, unless it is the one that needs room.
+  void trim(int needy_pool = kDefaultPool) {
     for (auto it = cached_.begin(); it != cached_.end();) {
-      const bool gone = !open_pools_.contains(it->second.pool) && destroy(it->second);
+      const int pool = it->second.pool;
+      const bool gone = (pool == needy_pool || !open_pools_.contains(pool)) && destroy(it->second);
       it = gone ? cached_.erase(it) : std::next(it);
     }
   }

@@ -35,6 +35,10 @@ Expected<Address> DeviceMemory::allocate_in(PoolId pool, Bytes bytes, Stream str
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = pools_.try_emplace(pool);
   if (is_new) entry->second.users = 1;
+  Expected<Address> address = take(entry->second, bytes, stream);
+  if (address.status().report() == nullptr || !captures_.empty()) return address;
+  if (Status status = wait_for_device(); !status.ok()) return status;
+  give_back_idle(entry->second);
   return take(entry->second, bytes, stream);
 }
 
@@ -110,14 +114,23 @@ bool DeviceMemory::can_relieve(const Status& failure) const {
          (failure.code() == Status::Code::out_of_memory && can_collect());
 }
 
+Status DeviceMemory::wait_for_device() {
+  if (Status status = allocator_.open(device_); !status.ok()) return status;
+  const Result result = driver_.synchronize_device(device_);
+  if (result == Result::success) return {};
+  return {is_sticky(result) ? Status::Code::device_lost : Status::Code::driver_error,
+          "waiting for device " + std::to_string(device_) + " gave " + name_of(result)};
+}
+
+void DeviceMemory::give_back_idle(Pool& pool) {
+  for (const Address chunk : pool.memory.remove_idle_chunks())
+    (void)allocator_.free(chunk, device_);
+}
+
 Status DeviceMemory::collect() {
   if (!can_collect()) return {};
-  if (Status status = allocator_.open(device_); !status.ok()) return status;
   // A graph is replayed on any stream, and we are not told.
-  if (const Result result = driver_.synchronize_device(device_); result != Result::success) {
-    return {is_sticky(result) ? Status::Code::device_lost : Status::Code::driver_error,
-            "waiting for device " + std::to_string(device_) + " gave " + name_of(result)};
-  }
+  if (Status status = wait_for_device(); !status.ok()) return status;
   for (auto& [id, pool] : pools_) {
     if (pool.users != 0) continue;
     for (const auto& block : std::exchange(pool.withheld, {})) {
@@ -125,10 +138,7 @@ Status DeviceMemory::collect() {
     }
   }
   for (auto& [id, pool] : pools_) {
-    if (pool.users != 0) continue;
-    for (const Address chunk : pool.memory.remove_idle_chunks()) {
-      (void)allocator_.free(chunk, device_);
-    }
+    if (pool.users == 0) give_back_idle(pool);
   }
   std::erase_if(pools_, [](const auto& each) {
     return each.second.users == 0 && each.second.memory.empty();

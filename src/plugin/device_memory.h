@@ -30,7 +30,8 @@ class DeviceMemory {
   Expected<Address> allocate(Bytes bytes, Stream stream);
   /// For one that is. Refused unless an open capture claims the stream.
   Expected<Address> allocate_captured(Bytes bytes, Stream stream);
-  /// Creates the pool, with one user, if need be.
+  /// For a pool that no graph uses, whose idle memory may thus make room for its own requests.
+  /// Creates it, with one user, if need be.
   Expected<Address> allocate_in(PoolId pool, Bytes bytes, Stream stream);
   Status free(Address address);
   /// Says whether a live block of this device holds the address.
@@ -69,6 +70,8 @@ class DeviceMemory {
   bool can_relieve(const Status& failure) const;
   Expected<Address> take(Pool& pool, Bytes bytes, Stream stream);
   Status free_now(Address address);
+  Status wait_for_device();
+  void give_back_idle(Pool& pool);
   Status collect();
   Status trim_now();
 

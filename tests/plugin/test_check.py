@@ -12,7 +12,7 @@ LIBRARY = Path(os.environ["VMMREF_HOME"]) / "lib/vmmref/libvmmref_torch.so"
 class Check(CommandTest):
     def test_it_passes_with_nothing_skipped_or_unmodelled(self):
         for faults in ("memory", "all"):
-            report = self.json("check", LIBRARY, "--faults", faults, "--seconds", 1, "--seed", 1)
+            report = self.json("check", LIBRARY, "--faults", faults, "--programs", 150, "--seed", 1)
             self.assertGreater(report["operations"], 0)
             for field in ("findings", "skipped", "unmodelled"):
                 self.assertEqual(report[field], [], faults)
@@ -24,7 +24,7 @@ class Check(CommandTest):
     def test_free_space_counts_private_pools(self):
         program = self.program(
             "capacity 16MiB\nalloc a 2MiB\nalloc b 4MiB pool=1\nfree a\nfree b\n"
-            "alloc c 14MiB pool=1\nexpect oom max_free=4MiB\n"
+            "alloc c 14MiB pool=2\nexpect oom max_free=4MiB\nalloc d 14MiB pool=1\nexpect ok\n"
         )
         self.assertEqual(self.json("replay", program, "--subject", LIBRARY)["violations"], [])
 

@@ -42,13 +42,14 @@ def stack(*arguments, **options):
     return Variant("stack", *arguments, **options)
 
 
-DROP_CACHE = "      trim();"
+DROP_CACHE = "      trim(pool);"
 LAST_TRY = "if (!create(block)) return nullptr;"
 RESERVE = "ok(cuMemAddressReserve(&base, limit_bytes_, 0, 0, 0))"
 RELEASE = "if (!ok(cuMemRelease(loose_->handle))) return false;"
 UNMAP = "ok(cuMemUnmap(base_ + bytes_, loose_->bytes))"
 COPY = "ok(cuMemcpyDtoDAsync(base + to, base + from, block.bytes, nullptr))"
 SET_ACCESS = "ok(cuMemSetAccess(base_ + bytes_, chunk.bytes, &access, 1))"
+KEEP_EVENT = "spare_events_.push_back(fence.event);"
 OPEN_POOL = "open_pools_.erase(pool);"
 
 # A comment that names a project gives the allocator in which that mistake has shipped.
@@ -85,7 +86,61 @@ VARIANTS = [
         Change("drop_fences(cached);", "block.fences = cached.fences;"),
         Change("add_fence(block, stream)", "!block.fences.empty() || add_fence(block, stream)"),
     ),
-    caching("leaks-events", "no-leak", Change("spare_events_.push_back(fence.event);", "")),
+    caching("leaks-events", "no-leak", Change(KEEP_EVENT, "")),
+    *(
+        caching(
+            f"leaks-one-event-in-{period}",
+            "no-leak",
+            Change(KEEP_EVENT, f"static int count; if (++count % {period} != 0) {KEEP_EVENT}"),
+            flags=("--faults", "none"),
+        )
+        for period in (4, 300)
+    ),
+    # A failed cudaFree excuses its own block, and no other.
+    caching(
+        "one-failed-free-stops-all",
+        "no-leak",
+        Change("succeeded(cudaFree(block.pointer))", "!flag && !(flag = cudaFree(block.pointer))"),
+    ),
+    caching(
+        "one-failed-free-spoils-the-books",
+        "stats",
+        Change(
+            "succeeded(cudaFree(block.pointer))", "!cudaFree(block.pointer) || !++reserved_bytes_"
+        ),
+    ),
+    caching(
+        "statistics-throw",
+        "stats",
+        Change(
+            "caches[device].reserved_bytes()", "flag ? throw 1 : caches[device].reserved_bytes()"
+        ),
+        Change(
+            "requested_bytes > kMostBytes",
+            "(flag = requested_bytes > 4 << 20, requested_bytes > kMostBytes)",
+        ),
+    ),
+    # A map's node is small, and glibc leaves a small chunk as it was.
+    caching(
+        "reads-a-block-after-erasing-it",
+        "terminates disjoint accessible",
+        Change("cached_.erase(it);", "cached_.erase(it); block.pointer = cached.pointer;"),
+    ),
+    # vLLM: after one failure it refuses for ever.
+    caching(
+        "dead-after-one-oom",
+        "honest-oom",
+        Change(LAST_TRY, "if (!create(block)) return flag = true, nullptr;"),
+        Change("requested_bytes == 0", "requested_bytes == 0 || flag"),
+        flags=("--faults", "none"),
+    ),
+    # PyTorch: a private pool's own cache is not released for it.
+    caching(
+        "pool-starves-itself",
+        "honest-oom",
+        Change("pool == needy_pool", "false"),
+        flags=("--faults", "none"),
+    ),
     # CuPy.
     caching("trim-leaves-reserved-up", "stats", Change("reserved_bytes_ -= block.bytes;", "")),
     # Torch-FL.
@@ -110,7 +165,7 @@ VARIANTS = [
     caching(
         "small-pool-starves",
         "honest-oom",
-        Change(DROP_CACHE, "if (block.bytes >= 1 << 20) trim();"),
+        Change(DROP_CACHE, "if (block.bytes >= 1 << 20) trim(pool);"),
     ),
     # CuPy.
     caching(
@@ -126,7 +181,7 @@ VARIANTS = [
     caching(
         "trim-takes-the-lock-again",
         "terminates",
-        Change(DROP_CACHE, "std::mutex mutex; std::lock_guard a(mutex), b(mutex); trim();"),
+        Change(DROP_CACHE, "std::mutex mutex; std::lock_guard a(mutex), b(mutex); trim(pool);"),
     ),
     # Paddle: the mistake of stale_index.cmake, where a miss in the index calls the driver first.
     compacting(
@@ -220,6 +275,14 @@ VARIANTS = [
         "failed-access-leaks",
         "no-leak legal-calls",
         Change("loose_ = chunk;", "if (!chunk.mapped) loose_ = chunk;"),
+    ),
+    # The rollback of a failed request fails too, and the chunk is dropped from the books.
+    compacting(
+        "forgets-a-failed-rollback",
+        "no-leak",
+        Change(
+            "      give_back_loose();", "if (!give_back_loose() && !loose_->mapped) loose_.reset();"
+        ),
     ),
     # PyTorch.
     compacting(
