@@ -47,5 +47,5 @@ c++ -shared -fPIC -o plugin.so "$checkout/tests/cli/plugin.cpp" \
   -L venv/lib/python3*/site-packages/vmmref/lib/vmmref -lcudart
 python -B -m unittest discover "$checkout/tests/package"
 python -B -m unittest discover "$checkout/tests/python" test_reports.py
-prefix/bin/vmmref check plugin.so --alloc plugin_alloc --free plugin_free --seconds 0.2
+prefix/bin/vmmref check plugin.so --alloc plugin_alloc --free plugin_free --programs 40
 wait "$fetching"

@@ -57,6 +57,7 @@ class Device:
         self.live: dict[str, Block] = {}
         self.pools: dict[str, Any] = {}
         self.subject = None
+        self.capacity = 0
         if library:
             ctypes.CDLL(f"libcudart.so.{self.torch.version.cuda[:2]}", ctypes.RTLD_GLOBAL)
             self.subject = ctypes.CDLL(library)
@@ -72,6 +73,7 @@ class Device:
         return address.value
 
     def shrink_to(self, capacity: int) -> None:
+        self.capacity = capacity
         room = self.take(capacity)
         for size in (1024 * MIB, 64 * MIB, 2 * MIB):
             while room and self.take(size):
@@ -128,6 +130,10 @@ class Device:
             self.cuda.empty_cache()
             if self.request(size, stream, pool):
                 violation("honest-oom", "the request failed, and succeeded after empty_cache()")
+        if not block and not self.live and size <= self.capacity:
+            violation(
+                "honest-oom", "the request failed with nothing live, on a device that holds it"
+            )
         return block
 
     def free(self, name: str) -> None:
@@ -147,6 +153,9 @@ class Device:
                 block.tag = tag
                 self.live[words[1]] = block
                 self.write(block, stream, freed_later)
+        elif verb == "probe":
+            self.step(["alloc", "probe", *words[1:]], tag, freed_later=True)
+            self.free("probe")
         elif verb == "use":
             block = self.live[words[1]]
             block.tensor.record_stream(stream)
@@ -194,7 +203,13 @@ def main(path: str, library: str | None = None) -> None:
     settings = {"vmmref-program": "", "capacity": "80GiB", "config": ""}
     settings |= dict.fromkeys(("driver", "limits", "expect"), "")
     settings |= {line[0]: "".join(line[1:]) for line in lines if line and line[0] in settings}
-    operations = [line for line in lines if line and line[0] not in settings]
+    operations: list[list[str]] = []
+    for line in lines:
+        if line[:1] == ["repeat"]:
+            last = int(line[2].removeprefix("last=")) if line[2:] else 1
+            operations += operations[-last:] * int(line[1])
+        elif line and line[0] not in settings:
+            operations.append(line)
     os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "" if library else settings["config"]
     device = Device(library)
     print(f"{device.cuda.get_device_name()}, PyTorch {device.torch.__version__}")

@@ -6,23 +6,23 @@ namespace vmmref {
 
 std::string canonical_state(Runner& runner, StreamId streams) {
   Snapshot state;
-  runner.subject().take_snapshot(state, 0);
+  runner.app().subject->take_snapshot(state, 0);
   std::string key;
   const auto put = [&](std::uint64_t value) { key += static_cast<char>(value); };
   constexpr std::uint64_t kEnd = 0xff;
 
   std::vector<Snapshot::Progress> lines(streams);
   for (StreamId id = 0; id < streams; ++id) {
-    Snapshot::Progress& line = lines[id] = {runner.stream(0, id), state.last_ticket};
+    Snapshot::Progress& line = lines[id] = {runner.app().stream(0, id), state.last_ticket};
     for (const Snapshot::Progress& known : state.progress) {
       if (known.stream == line.stream) line = known;
     }
     const bool fenced = line.fenced > line.finished;
-    const OwnCalls own(runner.mock());
-    put(runner.mock().is_finished(0, line.stream));
+    const OwnCalls own(runner.app().mock);
+    put(runner.app().mock.is_finished(0, line.stream));
     put(line.event != Event::none);
     put(line.freed <= line.finished ? 0 : !fenced ? 1 : line.fenced < line.freed ? 2 : 3);
-    put(fenced && runner.mock().query_event(0, line.event) == Result::success);
+    put(fenced && runner.app().mock.query_event(0, line.event) == Result::success);
   }
 
   for (const Snapshot::Pool& pool : state.pools) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "oracle/runner.h"
+#include "oracle/run/runner.h"
 
 namespace vmmref {
 

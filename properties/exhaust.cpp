@@ -11,7 +11,7 @@
 
 #include "canonical.h"
 #include "oracle/reference_subject.h"
-#include "oracle/sweep.h"
+#include "oracle/search/sweep.h"
 #include "program/live_blocks.h"
 #include "vmmref/text.h"
 
@@ -110,16 +110,16 @@ class Explorer {
   /// A state that is new joins the frontier, and gets the closing checks.
   RunResult execute(const Program& program, const RunOptions& options) {
     Runner runner(program, reference_subject(), options);
-    for (std::span<const Op> ops = program.ops; !ops.empty(); ops = ops.subspan(1)) {
-      if (!runner.step(ops)) return runner.abandon();
+    while (runner.step()) {
     }
+    if (!runner.violations().empty()) return runner.finish(false);
     if (!seen_.insert(canonical_state(runner, static_cast<StreamId>(bounds_["streams"]))).second) {
-      return runner.abandon();
+      return runner.finish(false);
     }
     State& state = frontier_.emplace_back(State{program, {}, depth_});
     for (const Op& op : program.ops) state.live.apply(op);
     for (BlockId id = 0; id < state.live.next_id(); ++id) {
-      if (runner.block(id) == nullptr) state.live.apply(op::Free{id});
+      if (!runner.app().blocks.contains(id)) state.live.apply(op::Free{id});
     }
     return runner.finish();
   }

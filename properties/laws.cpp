@@ -2,7 +2,7 @@
 #include <set>
 
 #include "oracle/reference_subject.h"
-#include "oracle/runner.h"
+#include "oracle/run/runner.h"
 #include "program/binary.h"
 #include "properties.h"
 
@@ -42,15 +42,15 @@ Program calm_program(const std::string& config, bool all_movable) {
 template <class After>
 void walk(const Program& program, After&& after) {
   Runner runner(program, reference_subject());
-  for (std::span<const Op> ops = program.ops; !ops.empty(); ops = ops.subspan(1)) {
-    RC_ASSERT(runner.step(ops));
-    after(ops.front(), runner);
+  for (const Op& op : program.ops) {
+    RC_ASSERT(runner.step());
+    after(op, runner);
   }
 }
 
 Snapshot snapshot_of(Runner& runner, int device) {
   Snapshot snapshot;
-  runner.subject().take_snapshot(snapshot, device);
+  runner.app().subject->take_snapshot(snapshot, device);
   return snapshot;
 }
 
@@ -70,7 +70,7 @@ void movable_requests_succeed_exactly_when_they_fit() {
         (block.bytes < threshold ? small : large) += up(block.bytes, 256);
     }
     const bool fits = up(small, kPage) + up(large, kPage) <= *program.capacity_bytes;
-    RC_ASSERT(runner.last_status().ok() == fits);
+    RC_ASSERT(runner.app().last.status.ok() == fits);
     if (!fits) live.erase(alloc->block);
   });
 }
@@ -79,7 +79,7 @@ void a_request_fails_only_if_its_best_fit_needs_too_many_pages() {
   const Program program = calm_program("", false);
   walk(program, [&](const Op& op, Runner& runner) {
     const auto* alloc = std::get_if<op::Alloc>(&op);
-    if (alloc == nullptr || runner.last_status().ok() || alloc->bytes > *program.capacity_bytes)
+    if (alloc == nullptr || runner.app().last.status.ok() || alloc->bytes > *program.capacity_bytes)
       return;
     const Snapshot state = snapshot_of(runner, alloc->device);
     std::set<std::uint64_t> pages;

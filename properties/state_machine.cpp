@@ -4,16 +4,11 @@
 #include <rapidcheck/state.h>
 
 #include "oracle/reference_subject.h"
-#include "oracle/runner.h"
+#include "oracle/run/runner.h"
 #include "properties.h"
 
 namespace vmmref {
 namespace {
-
-struct System {
-  Runner runner;
-  std::span<const Op> ahead;
-};
 
 void require_no_violation(const std::vector<Violation>& violations) {
   for (const Violation& violation : violations) {
@@ -21,22 +16,21 @@ void require_no_violation(const std::vector<Violation>& violations) {
   }
 }
 
-struct Command : rc::state::Command<LiveBlocks, System> {
+struct Command : rc::state::Command<LiveBlocks, Runner> {
   explicit Command(Op operation) : op(std::move(operation)) {}
 
   void checkPreconditions(const LiveBlocks& live) const override { RC_PRE(live.allows(op)); }
   void apply(LiveBlocks& live) const override { live.apply(op); }
-  void run(const LiveBlocks& /*live*/, System& system) const override {
-    system.runner.step(system.ahead);
-    system.ahead = system.ahead.subspan(1);
-    require_no_violation(system.runner.violations());
+  void run(const LiveBlocks& /*live*/, Runner& runner) const override {
+    runner.step();
+    require_no_violation(runner.violations());
   }
   void show(std::ostream& out) const override { out << to_text(op, {}); }
 
   Op op;
 };
 
-using CommandPointer = std::shared_ptr<const rc::state::Command<LiveBlocks, System>>;
+using CommandPointer = std::shared_ptr<const rc::state::Command<LiveBlocks, Runner>>;
 
 void allocator_follows_the_model() {
   const Generator generator = *rc::gen::exec([] {
@@ -54,9 +48,9 @@ void allocator_follows_the_model() {
   for (const CommandPointer& command : commands)
     program.ops.push_back(static_cast<const Command&>(*command).op);
   RC_LOG() << to_text(program);
-  System system{{program, reference_subject()}, program.ops};
-  rc::state::runAll(commands, LiveBlocks{}, system);
-  require_no_violation(system.runner.finish().violations);
+  Runner runner(program, reference_subject());
+  rc::state::runAll(commands, LiveBlocks{}, runner);
+  require_no_violation(runner.finish().violations);
 }
 
 }  // namespace

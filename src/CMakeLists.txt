@@ -41,7 +41,11 @@ set_target_properties(vmmref_allocator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BAT
 set(formatting ${vmmref_fmt})
 vmmref_layer(program "program/*.cpp" vmmref::allocator)
 vmmref_layer(recorder "recorder/*.cpp" vmmref::program)
-vmmref_layer(oracle "oracle/*.cpp" vmmref::program vmmref::mirror)
+vmmref_layer(oracle "oracle/*.cpp;oracle/*/*.cpp;oracle/*/*/*.cpp" vmmref::program vmmref::mirror
+             ${CMAKE_DL_LIBS})
+if(TARGET vmmref_oracle)
+  target_include_directories(vmmref_oracle SYSTEM PRIVATE ${VMMREF_BOOST_INCLUDE_DIR})
+endif()
 if(NOT vmmref_builds_command)
   return()
 endif()

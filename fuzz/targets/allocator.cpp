@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "harness.h"
-#include "oracle/execute.h"
+#include "oracle/run/execute.h"
 #include "program/binary.h"
 
 namespace vmmref::fuzz {

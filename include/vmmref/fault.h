@@ -56,7 +56,7 @@ struct CallRow {
   std::string_view twins{};
 };
 
-/// One row for each Call, in the order that messages list them.
+/// One row for each Call, in its order.
 inline constexpr auto kCalls = std::to_array<CallRow>({
     {Call::any, 0, "any", CallRow::neither, Result::unknown, true},
     {Call::open, 1, "cuDevicePrimaryCtxRetain", CallRow::neither, Result::unknown, true},
@@ -99,12 +99,14 @@ inline constexpr auto kCalls = std::to_array<CallRow>({
 });
 inline constexpr int kCallCount = static_cast<int>(kCalls.size());
 
-constexpr const CallRow& row_of(Call call) {
-  for (const CallRow& row : kCalls) {
-    if (row.call == call) return row;
+static_assert([] {
+  for (std::size_t i = 0; i < kCalls.size(); ++i) {
+    if (kCalls[i].call != static_cast<Call>(i)) return false;
   }
-  return kCalls.front();
-}
+  return true;
+}());
+
+constexpr const CallRow& row_of(Call call) { return kCalls.at(static_cast<std::size_t>(call)); }
 constexpr bool acquires(Call call) { return row_of(call).effect == CallRow::acquires; }
 constexpr bool gives_back(Call call) { return row_of(call).effect == CallRow::gives_back; }
 

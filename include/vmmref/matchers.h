@@ -28,7 +28,8 @@ struct LeakMatcher {
     const auto is_leak = [](const oracle::Problem& found) { return found.invariant == "no-leak"; };
     if (std::any_of(outcome.violations.begin(), outcome.violations.end(), is_leak)) return false;
     if (!outcome.leaks_checked && why != nullptr) {
-      *why << "but no-leak was not checked: that takes a whole run, of a subject that can trim";
+      *why << "but no-leak was not checked: that takes a whole run, of a subject that can trim, "
+              "after which no memory has an excuse to stay held";
     }
     return outcome.leaks_checked;
   }
@@ -52,11 +53,11 @@ struct LeakMatcher {
 };
 
 /// For the result of oracle::run or oracle::inspect: no violation, and every `expect` line met.
-inline InvariantsMatcher AllInvariantsHold() { return {}; }
+[[nodiscard]] inline InvariantsMatcher AllInvariantsHold() { return {}; }
 
 /// For the result of oracle::run: `no-leak` was checked, and holds.
 /// For a MockDriver: no device holds memory, addresses or events. Destroy the allocator first.
-inline LeakMatcher NothingLeaked() { return {}; }
+[[nodiscard]] inline LeakMatcher NothingLeaked() { return {}; }
 
 /// Or else GoogleTest would print the object's bytes.
 inline void PrintTo(const MockDriver& /*mock*/, std::ostream* out) { *out << "a mock driver"; }

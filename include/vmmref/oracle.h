@@ -31,7 +31,8 @@ struct Outcome {
   std::vector<Problem> unmet{};
   /// Whether `vmmref replay` would exit with 0.
   bool passed = true;
-  /// Whether the run reached its end, and the subject could be trimmed there.
+  /// Whether the run reached its end, the subject could be trimmed there, and no lost device or
+  /// failed call gave memory an excuse to stay held.
   bool leaks_checked = false;
   /// Calls to the allocator, each of which was checked.
   std::uint64_t operations = 0;

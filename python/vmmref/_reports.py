@@ -71,6 +71,7 @@ def check(
     subject: File = "reference",
     *,
     seconds: float | None = None,
+    programs: int | None = None,
     seed: int | None = None,
     config: str | None = None,
     out: File | None = None,
@@ -89,6 +90,7 @@ def check(
     """
     flags = _flags(
         seconds=seconds,
+        programs=programs,
         seed=seed,
         config=config,
         out=_path(out),

@@ -4,7 +4,8 @@
 
 #include "adapters/library_exports.h"
 #include "adapters/quarantine.h"
-#include "oracle/checker.h"
+#include "oracle/isolate/child_process.h"
+#include "oracle/run/interpreter.h"
 #include "program/text_file.h"
 #include "vmmref/subject.h"
 #include "vmmref/text.h"

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "oracle/execute.h"
+#include "oracle/run/execute.h"
 
 namespace vmmref {
 

@@ -75,10 +75,11 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("check", "Search for violations with generated programs and fault sweeps");
   add_subject(*command, arguments.subject, "SUBJECT");
-  command->add_option("--seconds", arguments.seconds, "How long to search")
+  command->add_option("--seconds", arguments.seconds, "How long to search; 10 without --programs")
+      ->type_name("N");
+  command->add_option("--programs", arguments.programs, "How many programs to run")
       ->type_name("N")
-      ->check(CLI::Range(0.0, 1e7))
-      ->capture_default_str();
+      ->check(CLI::PositiveNumber);
   command->add_option("--seed", arguments.seed, "Repeat an earlier search")
       ->type_name("N")
       ->check(CLI::NonNegativeNumber);
@@ -245,6 +246,10 @@ int main(int argc, char** argv) {
     const int status = vmmref::cli::run(argc, argv);
     if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write to standard output");
     return status;
+  } catch (const std::bad_alloc&) {
+    std::fputs("vmmref: this machine has too little memory left, so nothing can be judged\n",
+               stderr);
+    return vmmref::cli::kBadInput;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "vmmref: %s\n", error.what());
     return vmmref::cli::kBadInput;

@@ -56,7 +56,8 @@ std::optional<Result> result_named(std::string_view name) {
 bool is_sticky(Result result) {
   // Uncorrectable ECC and NVLink errors, a contained error, and each way in which a kernel can die.
   constexpr std::array kSticky{214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721};
-  return std::find(kSticky.begin(), kSticky.end(), static_cast<int>(result)) != kSticky.end();
+  return result != Result::success &&
+         std::find(kSticky.begin(), kSticky.end(), static_cast<int>(result)) != kSticky.end();
 }
 
 std::string_view name_of(Call call) { return row_of(call).name; }

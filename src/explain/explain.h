@@ -6,7 +6,7 @@
 #include <string>
 
 #include "explain/explanation.h"
-#include "oracle/execute.h"
+#include "oracle/run/execute.h"
 #include "trace/trace.h"
 
 namespace vmmref {

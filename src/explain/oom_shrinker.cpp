@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "explain/placement.h"
-#include "oracle/shrinker.h"
+#include "oracle/search/shrinker.h"
 #include "program/live_blocks.h"
 
 namespace vmmref {
@@ -67,7 +67,7 @@ class OomShrinker {
     program = normalized(program);
 
     const RunResult run =
-        subject_(program, {.thorough = false, .close = false, .on_oom = OnOom::stop});
+        subject_(program, {.thorough = false, .close = false, .stop_at_oom = true});
     if (run.oom_ops != std::vector{program.ops.size() - 1}) return false;
     if (!reference_serves(program, capacity_, kSmallestPageBytes)) return false;
     best_ = std::move(program);
@@ -88,7 +88,7 @@ class OomShrinker {
 
 std::optional<Program> shrink_avoidable_oom(const Program& program, const Executor& subject,
                                             const std::function<bool()>& keep_going) {
-  const RunOptions quick{.thorough = false, .close = false, .on_oom = OnOom::go_on};
+  const RunOptions quick{.thorough = false, .close = false};
   Program own = program;
   own.config.clear();
   const RunResult theirs = subject(program, quick);

@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "oracle/execute.h"
+#include "oracle/run/execute.h"
 
 namespace vmmref {
 

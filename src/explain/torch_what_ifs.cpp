@@ -14,9 +14,10 @@ namespace {
 constexpr const char* kExpandable = "expandable_segments:True";
 constexpr std::uint64_t kTorchSteps = 24;
 
-RunResult run_under(const Executor& torch, Program& program, Bytes capacity_bytes, OnOom on_oom) {
+RunResult run_under(const Executor& torch, Program& program, Bytes capacity_bytes,
+                    bool stop_at_oom) {
   program.capacity_bytes = std::min(capacity_bytes, kMaxCapacityBytes);
-  return torch(program, {.thorough = false, .close = false, .on_oom = on_oom});
+  return torch(program, {.thorough = false, .close = false, .stop_at_oom = stop_at_oom});
 }
 
 /// Why the replay cannot be trusted, if it cannot.
@@ -25,7 +26,7 @@ std::optional<std::string> divergence(const Trace& trace, const Executor& torch,
   const std::size_t failed_op =
       program.ops.size() - trace.events.size() + explanation.request->event;
   program.ops.resize(failed_op + 1, op::Heal{});
-  const RunResult run = run_under(torch, program, *explanation.capacity_bytes, OnOom::go_on);
+  const RunResult run = run_under(torch, program, *explanation.capacity_bytes, false);
   if (run.stopped) return "the replay did not get that far";
   const auto was_served = [&](std::size_t op) {
     return !std::holds_alternative<op::Probe>(program.ops[op]);
@@ -43,13 +44,13 @@ std::optional<Bytes> smallest_device(const Executor& torch, Program program, Byt
   // With what it takes on a roomy device, it never has to give anything back.
   const Bytes roomy =
       std::max(program.capacity_bytes.value_or(MockConfig{}.capacity_bytes), 4 * least_bytes);
-  const RunResult at_ease = run_under(torch, program, roomy, OnOom::stop);
+  const RunResult at_ease = run_under(torch, program, roomy, true);
   if (at_ease.stopped || at_ease.ooms != 0) return std::nullopt;
   const Bytes unit = std::max(kSmallestPageBytes, std::bit_floor(least_bytes / 1024));
   return scan_down({least_bytes, at_ease.stats.at(0).reserved_bytes.peak, unit, kTorchSteps},
                    [&](Bytes size) {
                      on_activity(rounded_size_text(size));
-                     const RunResult run = run_under(torch, program, size, OnOom::stop);
+                     const RunResult run = run_under(torch, program, size, true);
                      return run.ooms == 0 && run.errors == 0 && !run.stopped;
                    });
 }

@@ -1,11 +1,10 @@
 #include "vmmref/oracle.h"
 
-#include <algorithm>
 #include <ostream>
 
-#include "oracle/execute.h"
+#include "oracle/monitors/inside/inside.h"
 #include "oracle/reference_subject.h"
-#include "oracle/state_checks.h"
+#include "oracle/run/execute.h"
 #include "vmmref/text.h"
 
 namespace vmmref::oracle {
@@ -24,17 +23,6 @@ void add_once(Outcome& outcome, Invariant invariant, const std::string& message)
   outcome.violations.push_back({std::string(name_of(invariant)), message});
 }
 
-template <class Check>
-bool holds(Outcome& outcome, int device, Check&& check) {
-  try {
-    check();
-    return true;
-  } catch (const Violation& violation) {
-    add_once(outcome, violation.invariant, fmt::format("device {}: {}", device, violation.message));
-    return false;
-  }
-}
-
 }  // namespace
 
 Outcome run(const Program& program) { return run(program, reference_subject()); }
@@ -42,7 +30,7 @@ Outcome run(const Program& program) { return run(program, reference_subject()); 
 Outcome run(const Program& program, const SubjectFactory& factory) {
   const RunResult result = run_program(program, in_process(factory));
   Outcome outcome{.passed = result.passed(),
-                  .leaks_checked = !result.stopped && result.abilities.trim,
+                  .leaks_checked = result.leaks_checked,
                   .operations = result.operations,
                   .ooms = result.ooms};
   for (const Violation& violation : result.violations) {
@@ -67,13 +55,17 @@ Outcome inspect(MockDriver& mock) {
 Outcome inspect(MockDriver& mock, const Allocator& allocator, const Config& config) {
   Outcome outcome = inspect(mock);
   Snapshot state;
-  DriverView view;
   for (int device = 0; device < mock.config().devices; ++device) {
     allocator.take_snapshot(state, device);
-    if (!holds(outcome, device, [&] { check_tiling(state, config); })) continue;
-    holds(outcome, device, [&] { check_coalesced(state); });
-    holds(outcome, device, [&] { check_free_index(state); });
-    holds(outcome, device, [&] { check_backing(state, mock, device, view); });
+    const Step step{.request = {.device = device}};
+    for (InsideCheck* check : {check_tiling, check_coalesced, check_free_index, check_backing}) {
+      try {
+        check({step, state, config, mock});
+      } catch (const Violation& broken) {
+        add_once(outcome, broken.invariant, fmt::format("device {}: {}", device, broken.message));
+        if (check == check_tiling) break;
+      }
+    }
   }
   return outcome;
 }

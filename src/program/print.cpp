@@ -49,7 +49,7 @@ std::string driver_settings(const MockConfig& driver) {
 }  // namespace
 
 std::string block_name(const Program& program, BlockId block) {
-  if (block == ~BlockId{0}) return "probe";
+  if (block == ~BlockId{0}) return "cycle";
   return block < program.names.size() ? program.names[block] : fmt::format("b{}", block);
 }
 

@@ -65,6 +65,16 @@ bool Accepted::has(const std::string& id) const {
   });
 }
 
+bool Accepted::has(const Finding& finding) const {
+  const std::string mark = "." + finding.violation.signature;
+  for (std::string id : {finding.id, finding.former_id}) {
+    if (has(id)) return true;
+    const std::size_t at = mark.size() > 1 ? id.find(mark) : std::string::npos;
+    if (at != std::string::npos && has(id.erase(at, mark.size()))) return true;
+  }
+  return false;
+}
+
 void Accepted::add(const Finding& finding) {
   patterns_.push_back(lower_case(finding.id));
   text_ +=

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "oracle/finding.h"
+#include "oracle/search/finding.h"
 
 namespace vmmref {
 
@@ -16,6 +16,9 @@ class Accepted {
   explicit Accepted(std::string_view text);
 
   bool has(const std::string& id) const;
+  /// Also goes by the ids that it had before crashes and hangs were told apart, and before a fault
+  /// was found to be needless.
+  bool has(const Finding& finding) const;
   void add(const Finding& finding);
   /// The text that was read, comments included, and a line for each finding added.
   const std::string& text() const { return text_; }

@@ -25,7 +25,8 @@ std::string call_text(const CallRecord& call, std::size_t times) {
 }
 
 bool applies(Invariant invariant, const Check& check) {
-  return !check.abilities || (invariant >= Invariant::disjoint && invariant != Invariant::dry_run);
+  return check.scope.seen_inside ||
+         (invariant >= Invariant::disjoint && invariant != Invariant::dry_run);
 }
 
 std::string junit_outcome(Invariant invariant, const Check& check, int& failures) {
@@ -43,12 +44,12 @@ std::string junit_outcome(Invariant invariant, const Check& check, int& failures
                        escape_markup(details));
   }
   if (!details.empty()) return "<system-out>" + escape_markup(details) + "</system-out>";
-  for (const SkippedCheck& skipped : skipped_checks(check)) {
-    if (skipped.what == name_of(invariant)) {
-      return fmt::format(R"(<skipped message="the subject has no {}"/>)", skipped.function);
-    }
+  for (const auto& [what, function] : check.scope.skipped()) {
+    if (what == name_of(invariant))
+      return fmt::format(R"(<skipped message="the subject has no {}"/>)", function);
   }
-  return "";
+  const bool judged = check.scope.judged.at(static_cast<std::size_t>(invariant)) != 0;
+  return judged ? "" : R"(<skipped message="nothing put it to the test"/>)";
 }
 
 }  // namespace
@@ -58,47 +59,20 @@ std::size_t Check::new_findings() const {
       findings.begin(), findings.end(), [](const SavedFinding& saved) { return !saved.accepted; }));
 }
 
-std::vector<SkippedCheck> skipped_checks(const Check& check) {
-  std::vector<SkippedCheck> skipped;
-  const auto needs = [&](bool Abilities::*ability, SkippedCheck what) {
-    if (check.abilities && !(*check.abilities.*ability)) skipped.push_back(what);
-  };
-  needs(&Abilities::trim, {"no-leak", "vmmref_subject_trim"});
-  needs(&Abilities::stats, {"stats", "vmmref_subject_stats"});
-  needs(&Abilities::free_space, {"oom-report", "vmmref_subject_free_space"});
-  needs(&Abilities::record_stream, {"use on a second stream", "vmmref_subject_record_stream"});
-  needs(&Abilities::pools, {"private pools", "vmmref_subject_pool_alloc"});
-  return skipped;
-}
-
 std::vector<std::string> telling_calls(const Finding& finding) {
   const std::vector<LoggedCall>& log = finding.calls;
-  const std::size_t end = finding.program.ops.size();
-  const bool few = std::count_if(log.begin(), log.end(), [&](const LoggedCall& call) {
-                     return call.op_index < end;
-                   }) < static_cast<std::ptrdiff_t>(kMostCalls);
   std::set<std::size_t> telling{finding.violation.op_index};
   for (const LoggedCall& call : log) {
-    if (call.record.injected) telling.insert(call.op_index);
+    if (call.record.injected || log.size() < kMostCalls) telling.insert(call.op_index);
   }
-  // Of the closing calls, only those of the last step can have broken anything, and an error or a
-  // leak is explained by earlier ones.
-  const Invariant invariant = finding.violation.invariant;
-  const bool late = invariant != Invariant::no_leak && invariant != Invariant::failure_atomic;
-  const auto matters = [&](const LoggedCall& call) {
-    if (call.op_index < end) return few || telling.contains(call.op_index);
-    return late && telling.contains(end) && call.step == log.back().step;
-  };
   std::vector<std::string> lines;
   for (auto call = log.begin(); call != log.end();) {
     const auto next = std::find_if(call, log.end(), [&](const LoggedCall& other) {
       return other.step != call->step || call_text(other.record, 1) != call_text(call->record, 1);
     });
-    if (matters(*call)) {
-      const bool at_end = call->op_index >= end;
-      lines.push_back(
-          (at_end ? "at the end" : to_text(finding.program.ops[call->op_index], finding.program)) +
-          ": " + call_text(call->record, static_cast<std::size_t>(next - call)));
+    if (telling.contains(call->op_index) && call->op_index < finding.program.ops.size()) {
+      lines.push_back(to_text(finding.program.ops[call->op_index], finding.program) + ": " +
+                      call_text(call->record, static_cast<std::size_t>(next - call)));
     }
     call = next;
   }
@@ -113,8 +87,10 @@ std::string finding_file(const Finding& finding) {
   const Violation& violation = finding.violation;
   std::string text =
       fmt::format("# {}: {}\n# At {}. {}\n", name_of(violation.invariant),
-                  printable(violation.message), where(finding.program, violation.op_index),
+                  printable(violation.message), where(finding.program, violation),
                   finding.needs_fault() ? "Needs an injected fault." : "Needs no injected fault.");
+  if (!finding.recurs)
+    text += "# It did not happen again, so it may be a race. It is not shrunk.\n";
   for (const Violation& other : finding.others) {
     text += fmt::format("# Also {}: {}\n", name_of(other.invariant), printable(other.message));
   }
@@ -133,22 +109,19 @@ std::string check_text(const Check& check) {
       text += fmt::format("  {}\n", take_line(rest));
     text += "\n";
   }
-  for (const SkippedCheck& skipped : skipped_checks(check)) {
-    text += fmt::format("Skipped: {} (the subject has no {})\n", skipped.what, skipped.function);
-  }
-  for (const auto& [what, programs] : check.unmodelled) {
-    text +=
-        fmt::format("Not judged: {} programs. {}.\n", programs, unmodelled_text(printable(what)));
-  }
   const std::size_t count = check.new_findings();
-  return text +
+  const Scope& scope = check.scope;
+  const std::string verdict =
+      count == 0 && check.incomplete
+          ? "not finished, after"
+          : fmt::format("{} {}finding{} in", count == 0 ? "no" : std::to_string(count),
+                        count == check.findings.size() ? "" : "new ", count == 1 ? "" : "s");
+  return text + scope_text(scope) +
          fmt::format(
-             "{}: {} {}finding{} in {} programs and {} checked calls ({:.1f} s, {:.0f} calls "
-             "a second, seed {})\n",
-             printable(check.title), count == 0 ? "no" : std::to_string(count),
-             count == check.findings.size() ? "" : "new ", count == 1 ? "" : "s", check.programs,
-             check.operations, check.seconds, static_cast<double>(check.operations) / check.seconds,
-             check.seed);
+             "{}: {} {} programs and {} checked calls ({:.1f} s, {:.0f} calls a second, "
+             "seed {})\n",
+             printable(check.title), verdict, scope.programs, scope.operations, check.seconds,
+             static_cast<double>(scope.operations) / check.seconds, check.seed);
 }
 
 std::string check_junit(const Check& check) {
@@ -163,11 +136,24 @@ std::string check_junit(const Check& check) {
     cases += fmt::format("  <testcase classname=\"vmmref.check\" name=\"{}\">{}</testcase>\n",
                          name_of(invariant), junit_outcome(invariant, check, failures));
   }
+  if (check.incomplete) {
+    ++tests;
+    cases += fmt::format(
+        "  <testcase classname=\"vmmref.check\" name=\"finished\"><error "
+        "message=\"{}\"/></testcase>\n",
+        escape_markup(*check.incomplete));
+  }
+  std::string scope;
+  const std::string lines = scope_text(check.scope);
+  for (std::string_view rest = lines; !rest.empty();)
+    scope += escape_markup(take_line(rest)) + "\n";
   return fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
-<testsuite name="vmmref check {}" tests="{}" failures="{}" time="{:.1f}">
-{}</testsuite>
+<testsuite name="vmmref check {}" tests="{}" failures="{}" errors="{}" time="{:.1f}">
+{}  <system-out>{}{} programs, {} checked calls</system-out>
+</testsuite>
 )",
-                     escape_markup(check.subject), tests, failures, check.seconds, cases);
+                     escape_markup(check.subject), tests, failures, check.incomplete ? 1 : 0,
+                     check.seconds, cases, scope, check.scope.programs, check.scope.operations);
 }
 
 }  // namespace vmmref

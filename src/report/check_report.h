@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "oracle/campaign.h"
+#include "oracle/search/finding.h"
+#include "report/scope.h"
 
 namespace vmmref {
 
@@ -18,24 +19,15 @@ struct Check {
   std::string subject;
   std::uint64_t seed = 0;
   double seconds = 0;
-  std::uint64_t programs = 0;
-  std::uint64_t operations = 0;
+  Scope scope{};
   std::vector<SavedFinding> findings{};
   /// Such as "PyTorch 2.11.0", or the same as `subject`.
   std::string title{};
-  /// Unset for the reference.
-  std::optional<Abilities> abilities{};
-  std::map<std::string, std::uint64_t> unmodelled{};
+  /// Why it is no pass even without a finding, if it is not.
+  std::optional<std::string> incomplete{};
 
   std::size_t new_findings() const;
 };
-
-/// A check that was not made, or only in part, because the subject lacks a function.
-struct SkippedCheck {
-  std::string_view what;
-  std::string_view function;
-};
-std::vector<SkippedCheck> skipped_checks(const Check& check);
 
 /// The program, under comments that say what goes wrong.
 std::string finding_file(const Finding& finding);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "program/text_file.h"
 #include "report/replay_report.h"
+#include "report/scope.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
@@ -20,6 +22,7 @@ std::string comparison_text(const Comparison& comparison) {
       printable(comparison.path), rounded_size_text(reference.capacity_bytes),
       rounded_size_text(reference.peak_requested_bytes), "", width);
   std::string notes;
+  std::string scopes;
   for (const Comparison::Row& row : comparison.rows) {
     const RunResult& result = row.result;
     const Bytes reserved = total(result.stats).reserved_bytes.peak;
@@ -33,8 +36,13 @@ std::string comparison_text(const Comparison& comparison) {
                            printable(violation.message));
     }
     if (result.stopped) notes += label(row) + " did not get to the end.\n";
+    scopes += fmt::format("{}, in {} checked calls:\n", label(row), result.operations);
+    const std::string lines = scope_text(scope_of(result));
+    for (std::string_view rest = lines; !rest.empty();)
+      scopes += fmt::format("  {}\n", take_line(rest));
   }
-  return text + "An avoidable OOM is a request that the reference serves.\n" + notes;
+  return text + "An avoidable OOM is a request that the reference serves.\n" + notes + "\n" +
+         scopes;
 }
 
 }  // namespace vmmref

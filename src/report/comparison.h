@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "oracle/run_result.h"
+#include "oracle/run/result.h"
 
 namespace vmmref {
 

@@ -47,6 +47,27 @@ Json located(const Program& program, const std::optional<Remark>& remark) {
   return remark ? located(program, remark->op_index, remark->message) : Json();
 }
 
+/// The fields that every report on programs has.
+Json with_scope(Json json, const Scope& scope) {
+  json["operations"] = scope.operations;
+  json["driver_calls"] = scope.driver_calls;
+  json["faults_fired"] = scope.faults_fired;
+  json["ooms"] = scope.ooms;
+  json["judged"] = Json::object();
+  for (std::size_t i = 0; i < scope.judged.size(); ++i)
+    json["judged"][std::string(kInvariantNames[i])] = scope.judged[i];
+  json["skipped"] = json["excused"] = Json::array();
+  for (const auto& [what, function] : scope.skipped())
+    json["skipped"].push_back({{"check", what}, {"needs", function}});
+  for (const auto& [call, excused] : scope.excused) {
+    json["excused"].push_back({{"call", name_of(call)},
+                               {"what", excuse_text(call, excused.most_bytes)},
+                               {"most_bytes", excused.most_bytes},
+                               {"programs", excused.programs}});
+  }
+  return json;
+}
+
 }  // namespace
 
 std::string run_json(const RunReport& report) {
@@ -130,18 +151,18 @@ std::string replay_json(const Replay& replay) {
     Json entry{{"invariant", name_of(violation.invariant)},
                {"expected", result.violation_expected}};
     entry.update(located(program, violation.op_index, violation.message));
+    entry["where"] = where(program, violation);
     violations.push_back(entry);
   }
   Json unmet = Json::array();
   for (const Remark& remark : result.unmet) unmet.push_back(located(program, remark));
-  return dump({
+  const Json json{
       {"file", replay.path},
       {"format", replay.input.format},
       {"subject", replay.subject},
       {"driver", replay.driver},
       {"capacity_bytes", result.capacity_bytes},
       {"config", program.config},
-      {"operations", result.operations},
       {"peak_requested_bytes", result.peak_requested_bytes},
       {"peak_allocated_bytes", stats.allocated_bytes.peak},
       {"peak_reserved_bytes", stats.reserved_bytes.peak},
@@ -153,9 +174,6 @@ std::string replay_json(const Replay& replay) {
       {"compactions", stats.compactions},
       {"moved_bytes", stats.moved_bytes},
       {"retries", stats.retries},
-      {"driver_calls", result.driver_calls},
-      {"faults_fired", result.faults_fired},
-      {"ooms", result.ooms},
       {"first_oom", located(program, result.first_oom)},
       {"last_oom", located(program, result.last_oom)},
       {"errors", result.errors},
@@ -163,7 +181,8 @@ std::string replay_json(const Replay& replay) {
       {"violations", violations},
       {"unmet_expectations", unmet},
       {"warnings", replay.input.trace ? replay.input.trace->warnings : std::vector<std::string>{}},
-  });
+  };
+  return dump(with_scope(json, scope_of(result)));
 }
 
 std::string check_json(const Check& check) {
@@ -176,26 +195,25 @@ std::string check_json(const Check& check) {
                         {"id", finding.id},
                         {"accepted", saved.accepted},
                         {"needs_fault", finding.needs_fault()},
+                        {"recurs", finding.recurs},
                         {"length", finding.program.ops.size()},
                         {"driver_calls", telling_calls(finding)}});
   }
-  Json skipped = Json::array();
-  for (const SkippedCheck& each : skipped_checks(check)) {
-    skipped.push_back({{"check", each.what}, {"needs", each.function}});
-  }
   Json unmodelled = Json::array();
-  for (const auto& [what, programs] : check.unmodelled) {
+  for (const auto& [what, programs] : check.scope.unmodelled) {
     unmodelled.push_back({{"what", what}, {"programs", programs}});
   }
-  return dump({{"subject", check.subject},
-               {"title", check.title},
-               {"seed", check.seed},
-               {"seconds", check.seconds},
-               {"programs", check.programs},
-               {"operations", check.operations},
-               {"findings", findings},
-               {"skipped", skipped},
-               {"unmodelled", unmodelled}});
+  const Json json{{"subject", check.subject},
+                  {"title", check.title},
+                  {"seed", check.seed},
+                  {"seconds", check.seconds},
+                  {"incomplete", or_null(check.incomplete)},
+                  {"programs", check.scope.programs},
+                  {"programs_judged", check.scope.judged_programs()},
+                  {"programs_ended_early", check.scope.ended_early},
+                  {"findings", findings},
+                  {"unmodelled", unmodelled}};
+  return dump(with_scope(json, check.scope));
 }
 
 std::string comparison_json(const Comparison& comparison) {
@@ -206,14 +224,13 @@ std::string comparison_json(const Comparison& comparison) {
     for (const Violation& violation : result.violations) {
       violations.push_back(name_of(violation.invariant));
     }
-    subjects.push_back({{"subject", row.subject},
-                        {"config", row.config},
-                        {"finished", !result.stopped},
-                        {"peak_reserved_bytes", total(result.stats).reserved_bytes.peak},
-                        {"ooms", result.ooms},
-                        {"avoidable_ooms", avoidable_ooms(result, comparison.reference()).size()},
-                        {"driver_calls", result.driver_calls},
-                        {"violations", violations}});
+    const Json json{{"subject", row.subject},
+                    {"config", row.config},
+                    {"finished", !result.stopped},
+                    {"peak_reserved_bytes", total(result.stats).reserved_bytes.peak},
+                    {"avoidable_ooms", avoidable_ooms(result, comparison.reference()).size()},
+                    {"violations", violations}};
+    subjects.push_back(with_scope(json, scope_of(result)));
   }
   return dump({{"file", comparison.path},
                {"capacity_bytes", comparison.reference().capacity_bytes},

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "program/text_file.h"
+#include "report/scope.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
@@ -70,13 +71,21 @@ std::string where(const Program& program, std::size_t op_index) {
   return fmt::format("operation {} ({})", op_index + 1, op);
 }
 
+std::string where(const Program& program, const Violation& violation) {
+  const Op* added = violation.added_op();
+  if (added == nullptr) return where(program, violation.op_index);
+  const bool closing = violation.op_index >= program.ops.size();
+  return fmt::format("{}{}, where the checks added '{}'", closing ? "the end" : "",
+                     closing ? "" : where(program, violation.op_index), to_text(*added, program));
+}
+
 std::string replay_text(const Replay& replay) {
   const RunResult& result = replay.result;
   const Program& program = replay.input.program;
   std::string text = heading(replay);
   if (!result.stats.empty()) text += figures(result);
-  const auto tell = [&](const std::string& title, std::size_t op_index, std::string_view message) {
-    text += fmt::format("{} at {}:\n{}", title, where(program, op_index), indented(message));
+  const auto tell = [&](const std::string& title, const auto& at, std::string_view message) {
+    text += fmt::format("{} at {}:\n{}", title, where(program, at), indented(message));
   };
   if (const auto& oom = result.first_oom) {
     tell(result.ooms == 1 ? "OOM" : fmt::format("The first of {} OOMs", result.ooms), oom->op_index,
@@ -89,9 +98,10 @@ std::string replay_text(const Replay& replay) {
   for (const Violation& violation : result.violations) {
     tell(fmt::format("{} of {}", result.violation_expected ? "Expected violation" : "VIOLATION",
                      name_of(violation.invariant)),
-         violation.op_index, violation.message);
+         violation, violation.message);
   }
   for (const Remark& unmet : result.unmet) tell("UNMET", unmet.op_index, unmet.message);
+  text += scope_text(scope_of(result));
   if (result.violations.empty())
     text += fmt::format("No violation in {} checked calls.\n", result.operations);
   return text;

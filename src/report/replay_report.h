@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "oracle/run_result.h"
+#include "oracle/run/result.h"
 #include "trace/load.h"
 
 namespace vmmref {
@@ -21,6 +21,8 @@ std::string replay_json(const Replay& replay);
 
 /// "line 7 (alloc c 5MiB)", or what else tells the user where an operation is.
 std::string where(const Program& program, std::size_t op_index);
+/// The same, and names the operation if it is one that a check added.
+std::string where(const Program& program, const Violation& violation);
 
 /// Each figure summed over the devices.
 Stats total(const std::vector<Stats>& devices);

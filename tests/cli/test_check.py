@@ -5,7 +5,7 @@ from command import PROGRAMS, CommandTest
 
 class Check(CommandTest):
     def test_the_reference_has_no_findings(self):
-        result = self.json("check", "reference", "--seconds", 1, "--seed", 5, "--junit", "r.xml")
+        result = self.json("check", "reference", "--programs", 200, "--seed", 5, "--junit", "r.xml")
         self.assertEqual((result["findings"], result["seed"]), ([], 5))
         self.assertGreater(result["operations"], 100)
         self.assertEqual(ElementTree.parse(self.folder / "r.xml").getroot().get("failures"), "0")

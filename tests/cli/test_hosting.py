@@ -9,7 +9,7 @@ REFUSING = """
 static int ran_out;
 void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
   ran_out = is("oom") || is("assert");
-  if (bytes == 4096) return plain_alloc(bytes);
+  if (bytes <= 4096 || bytes == 1 << 20) return plain_alloc(bytes);
   if (is("throw")) throw std::runtime_error("wrong device\\nand more");
   if (is("assert")) throw std::runtime_error("an assertion failed");
   return nullptr;
@@ -80,7 +80,9 @@ class Hosting(CommandTest):
         body = "alloc a 40MiB\nalloc b 40MiB"
         self.assertEqual(self.replay(subject, "none", body)["ooms"], 1)
         for config, flags in (("free_space", ()), ("stats", ("--stats", "failing_stats"))):
-            self.assertTrue(self.replay(subject, config, body, *flags, status=1)["violations"])
+            message = self.violation(subject, config, body, *flags)
+            self.assertIn("no answer", message)
+            self.assertNotIn("second line", message)
         error = self.refused("check", subject, "--config", "limits")
         self.assertIn("vmmref_subject_limits threw no answer", error)
 

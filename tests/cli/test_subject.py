@@ -14,7 +14,7 @@ def plugin(alloc="plugin_alloc", free="plugin_free"):
 
 class Library(CommandTest):
     def test_a_plain_plug_in_passes_and_what_was_skipped_is_said(self):
-        result = self.json("check", *plugin(), "--seconds", 1, "--junit", "r.xml")
+        result = self.json("check", *plugin(), "--programs", 60, "--junit", "r.xml")
         self.assertEqual(result["findings"], [])
         self.assertIn({"check": "stats", "needs": "vmmref_subject_stats"}, result["skipped"])
         report = ElementTree.parse(self.folder / "r.xml")
@@ -24,7 +24,7 @@ class Library(CommandTest):
     def test_a_finding_is_shrunk_saved_and_reproduced(self):
         wrong = plugin(free="free_twice_if_large")
         [finding] = self.json("check", *wrong, *SEARCH, status=1)["findings"]
-        self.assertEqual((finding["id"], finding["length"]), ("legal-calls.cuMemFree", 1))
+        self.assertEqual((finding["id"], finding["length"]), ("legal-calls.cuMemFree", 2))
         self.assertFalse(finding["needs_fault"])
         self.assertIn("INVALID_VALUE", finding["driver_calls"][-1])
         replay = self.json("replay", finding["program"], "--subject", *wrong, status=1)
@@ -43,7 +43,7 @@ class Library(CommandTest):
         self.vmmref("check", *wrong, *SEARCH, status=1)
         self.vmmref("check", *wrong, *SEARCH, "--update-accepted")
         self.assertIn("stats*  # ours\nlegal-calls.cuMemFree  # ", file.read_text())
-        result = self.json("check", *wrong, "--seed", 2, "--seconds", 1)
+        result = self.json("check", *wrong, "--seed", 2, "--programs", 200)
         self.assertEqual([finding["accepted"] for finding in result["findings"]], [True])
         file.write_text("vmmref-accepted 1\nlegal-call\n")
         self.assertIn("line 2: 'legal-call' is not the id", self.refused("check", *wrong))
@@ -99,7 +99,7 @@ class Library(CommandTest):
         wrong = plugin(free="free_twice_if_large")
         program = self.program("alloc a 1\nalloc b 77777 stream=2\nfree a")
         out, _ = self.vmmref("shrink", program, "-o", "-", "--subject", *wrong)
-        body = "vmmref-program 1\nalloc b0 64KiB\nexpect violation legal-calls\n"
+        body = "vmmref-program 1\nalloc b0 64KiB\nfree b0\nexpect violation legal-calls\n"
         self.assertEqual(out, "# legal-calls.cuMemFree\n" + body)
 
     def test_a_comparison_counts_the_ooms_that_the_reference_avoids(self):

@@ -23,8 +23,8 @@ class Terminal(CommandTest):
         program = self.program("alloc a 1")
         self.assertIn("\x1b[32mNo violation", self.on_terminal("replay", program))
         self.assertNotIn("\x1b[32m", self.on_terminal("replay", program, NO_COLOR="1"))
-        self.assertIn("\r", self.on_terminal("check", "reference", "--seconds", 0.5)[:1])
-        self.assertNotIn("\x1b", "".join(self.vmmref("check", "reference", "--seconds", 0.5)))
+        self.assertIn("\r", self.on_terminal("check", "reference", "--seconds", 1)[:1])
+        self.assertNotIn("\x1b", "".join(self.vmmref("check", "reference", "--programs", 500)))
 
     def test_each_command_has_an_example_and_a_slip_gets_a_suggestion(self):
         for command in ("replay", "check", "compare", "explain", "shrink", "run"):

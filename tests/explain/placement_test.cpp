@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "oracle/execute.h"
+#include "oracle/run/execute.h"
 #include "program/generator.h"
 
 namespace vmmref {

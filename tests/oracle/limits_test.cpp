@@ -1,7 +1,8 @@
 // What the runner does for somebody else's allocator, so that a correct one gets no finding.
 #include <gtest/gtest.h>
 
-#include "oracle/survey.h"
+#include "oracle/isolate/child_process.h"
+#include "oracle/search/survey.h"
 #include "oracle/wrong_allocators.h"
 #include "program/generator.h"
 

@@ -5,9 +5,10 @@
 #include <filesystem>
 #include <set>
 
-#include "oracle/campaign.h"
-#include "oracle/shrinker.h"
-#include "oracle/sweep.h"
+#include "oracle/isolate/child_process.h"
+#include "oracle/search/campaign.h"
+#include "oracle/search/shrinker.h"
+#include "oracle/search/sweep.h"
 #include "oracle/wrong_allocators.h"
 #include "support/settings.h"
 
@@ -74,7 +75,8 @@ TEST(Shrinker, LeavesOnlyWhatTheFailureNeeds) {
   const Violation wrong = run_program(program, kLeaky).violations.at(0);
   const Finding finding = Reducer(kLeaky, wrong, {}).finding(program).value();
   EXPECT_EQ(finding.id, "stats.reserved+cuMemSetAccess");
-  EXPECT_EQ(to_text(finding.program), "vmmref-program 1\nfail cuMemSetAccess 1\nalloc b0 256\n");
+  EXPECT_EQ(to_text(finding.program),
+            "vmmref-program 1\nfail cuMemSetAccess 1\nalloc b0 256\nfree b0\ntrim\n");
   EXPECT_TRUE(finding.needs_fault());
 }
 
@@ -114,7 +116,7 @@ TEST(Campaign, FindsALeakThatNeedsAFaultAndReportsItsKindOnce) {
   }
   EXPECT_TRUE(
       std::any_of(result.findings.begin(), result.findings.end(), [](const Finding& finding) {
-        return finding.id == "no-leak+cuMemSetAccess" && finding.program.ops.size() == 2;
+        return finding.id == "no-leak+cuMemSetAccess" && finding.program.ops.size() == 4;
       }));
   EXPECT_FALSE(ids.contains("stats.reserved+cuMemSetAccess"));
 }
@@ -132,9 +134,17 @@ TEST(FindingIds, OneThatNeedsAFaultCoversThoseThatNeedMore) {
 }
 
 TEST(Campaign, IsSilentOnTheReferenceAndRepeatsItself) {
-  const CampaignResult result = campaign(kReference, 2, 1500);
-  EXPECT_TRUE(result.findings.empty()) << to_text(result.findings[0].program);
-  EXPECT_EQ(result.operations, campaign(kReference, 2, 1500).operations);
+  const auto operations = [] {
+    std::uint64_t sum = 0;
+    const CampaignResult result = run_campaign(
+        kReference,
+        {.seed = 2,
+         .keep_going = [](const CampaignResult& so_far) { return so_far.programs < 1500; },
+         .on_run = [&](const RunResult& run) { sum += run.operations; }});
+    EXPECT_TRUE(result.findings.empty()) << to_text(result.findings[0].program);
+    return sum;
+  };
+  EXPECT_EQ(operations(), operations());
 }
 
 TEST(Expect, AnUnmetOneFailsTheRunAndAnExpectedViolationPassesIt) {

@@ -58,8 +58,11 @@ class PeerTest(CommandTest):
     def replay_findings(self, folder):
         for program in (FINDINGS / folder).iterdir():
             with self.subTest(program.name):
-                report = self.json("replay", program, "--subject", self.subject)
-                self.assertTrue(report["violations"])
+                # One that breaks no invariant says what it should do, and does not do it.
+                is_violation = "expect violation" in program.read_text()
+                command = ("replay", program, "--subject", self.subject)
+                report = self.json(*command, status=0 if is_violation else 1)
+                self.assertTrue(report["violations" if is_violation else "unmet_expectations"])
 
     def search(self, config, *wanted):
         """Stops once each pattern is in a short finding, so a slow machine only takes longer."""

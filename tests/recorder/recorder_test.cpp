@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "oracle/reference_subject.h"
-#include "oracle/runner.h"
+#include "oracle/run/runner.h"
 #include "program/generator.h"
 #include "support/settings.h"
 #include "trace/load.h"
@@ -65,14 +65,14 @@ struct Recorded {
                                                 recorder->callbacks(noting(placements, own)));
     };
     Runner runner(program, factory, {.thorough = false});
-    for (std::span<const Op> ops = program.ops; !ops.empty() && runner.step(ops);)
-      ops = ops.subspan(1);
-    const Allocator& allocator = dynamic_cast<ReferenceSubject&>(runner.subject()).allocator();
+    while (runner.step()) {
+    }
+    const Allocator& allocator = dynamic_cast<ReferenceSubject&>(*runner.app().subject).allocator();
     text = to_text(recorder->program());
     pickle = recorder->torch_snapshot(allocator);
     live = live_in(allocator);
     for (const auto& entry : placements) stats[entry.first] = allocator.stats(entry.first);
-    EXPECT_TRUE(runner.abandon().violations.empty()) << to_text(program);
+    EXPECT_TRUE(runner.finish(false).violations.empty()) << to_text(program);
   }
 
   std::optional<Recorder> recorder;

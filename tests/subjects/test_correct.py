@@ -5,12 +5,13 @@ import os
 from command import CommandTest
 from subjects import library
 
-SECONDS = os.environ.get("VMMREF_SUBJECT_SECONDS", "2")
+SECONDS = os.environ.get("VMMREF_SUBJECT_SECONDS")
+LENGTH = ("--seconds", SECONDS) if SECONDS else ("--programs", 100)
 
 
 class Correct(CommandTest):
     def assert_silent(self, name, *flags):
-        result = self.json("check", library(name), "--seed", 1, "--seconds", SECONDS, *flags)
+        result = self.json("check", library(name), "--seed", 1, *LENGTH, *flags)
         self.assertEqual(result["findings"], [])
         self.assertGreater(result["operations"], 0)
 

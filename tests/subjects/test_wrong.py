@@ -27,10 +27,17 @@ class Wrong(CommandTest):
         self.assertIn(finding["invariant"], invariants, finding["message"])
         # The program carries the configuration and the limits.
         replayed = self.json("replay", finding["program"], "--subject", subject, status=1)
-        self.assertEqual(replayed["violations"][0]["invariant"], finding["invariant"])
+        found = [
+            each for each in replayed["violations"] if each["invariant"] == finding["invariant"]
+        ]
+        # It shows at one of the program's own lines, with no call of the checker's.
+        self.assertRegex(found[0]["where"], r"^line \d+ \([^)]*\)$")
 
     def test_a_stale_index_after_compaction(self):
-        self.assert_found(library("stale_index"), ["oom-report"])
+        # The report is wrong at once. If the application goes on, it is also given a live block.
+        search = ("--seed", 1, "--programs", 300, "--faults", "none")
+        findings = self.json("check", library("stale_index"), *search, status=1)["findings"]
+        self.assertLessEqual({"oom-report", "disjoint"}, {each["invariant"] for each in findings})
 
     def test_each_invariant_has_a_variant_that_breaks_it_alone(self):
         alone = {variant.invariants[0] for variant in VARIANTS if len(variant.invariants) == 1}

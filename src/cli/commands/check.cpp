@@ -1,9 +1,12 @@
+#include <cmath>
+#include <cstring>
 #include <filesystem>
 #include <random>
 
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
-#include "oracle/survey.h"
+#include "oracle/search/campaign.h"
+#include "oracle/search/survey.h"
 #include "report/accepted.h"
 #include "report/check_report.h"
 #include "trace/input.h"
@@ -12,8 +15,13 @@
 namespace vmmref::cli {
 namespace {
 
-/// A finding that is being shrunk when the time is up gets this much more.
-constexpr double kGraceSeconds = 10;
+constexpr double kDefaultSeconds = 10;
+constexpr double kMostSeconds = 1e7;
+/// When the time is up, a finding gets this much more to be shrunk, and this much in all.
+constexpr double kShrinkingSeconds = 4;
+constexpr double kAllowanceSeconds = 16;
+/// Fewer say too little for a pass.
+constexpr std::uint64_t kLeastPrograms = 32;
 
 FaultSet fault_set(const CheckArguments& arguments, const OpenSubject& subject) {
   const std::string word = arguments.faults.value_or(subject.is_reference ? "all" : "memory");
@@ -52,16 +60,33 @@ CampaignOptions plan(const CheckArguments& arguments, const OpenSubject& subject
 }
 
 /// A subject that has been set up once may still refuse to be on a device of a few pages.
-Executor skipping_refusals(const Executor& execute) {
-  return [execute](const Program& program, const RunOptions& options) {
+Executor abandoning(const Executor& execute, const std::function<bool()>& give_up) {
+  return [=](const Program& program, RunOptions options) {
+    options.give_up = give_up;
     try {
-      return execute(program, options);
-    } catch (const InputError&) {
-      RunResult skipped;
-      skipped.stopped = true;
-      return skipped;
+      if (!give_up()) return execute(program, options);
+    } catch (const InputError&) {  // The report counts it.
     }
+    return RunResult{{.stopped = true, .abandoned = true}};
   };
+}
+
+/// Why finding nothing would be no pass.
+std::optional<std::string> shortfall(const CheckArguments& arguments, const Scope& scope,
+                                     const CampaignResult& result) {
+  const std::uint64_t judged = scope.judged_programs();
+  if (interrupted() != 0)
+    return fmt::format("it was ended by a signal ({})", strsignal(interrupted()));
+  if (judged < scope.programs / 2) {
+    return "most programs could not be judged: " +
+           (scope.unmodelled.empty() ? "the subject could not be set up for them"
+                                     : unmodelled_text(printable(scope.unmodelled.begin()->first)));
+  }
+  if (result.sweep_cut_short) return "the sweep was not finished; raise --seconds";
+  if (arguments.sweep ? scope.driver_calls != 0 : judged >= kLeastPrograms) return std::nullopt;
+  if (arguments.sweep) return "the program makes no driver call, so there is nothing to sweep";
+  return fmt::format("only {} programs were judged, and a pass takes {}; raise {}", judged,
+                     kLeastPrograms, arguments.programs ? "--programs" : "--seconds");
 }
 
 Accepted read_accepted(const CheckArguments& arguments) {
@@ -88,6 +113,10 @@ std::string save(const Finding& finding, const std::filesystem::path& folder) {
 }  // namespace
 
 int check(const CheckArguments& arguments) {
+  const double seconds =
+      arguments.seconds.value_or(arguments.programs ? kMostSeconds : kDefaultSeconds);
+  if (std::isnan(seconds) || seconds < 0 || seconds > kMostSeconds)
+    throw InputError(fmt::format("--seconds: give a number from 0 to {:.0f}", kMostSeconds));
   require_folder(arguments.out, true);
   for (const std::optional<std::string>& file : {arguments.junit, arguments.accepted}) {
     if (file) require_folder_of(*file);
@@ -98,57 +127,58 @@ int check(const CheckArguments& arguments) {
   check.title = subject.title;
   CampaignOptions options = plan(arguments, subject);
   options.seed = check.seed;
-  if (const auto& library = options.profile.library) {
-    const auto has = [&](std::string_view function) {
-      return std::count(library->lacks.begin(), library->lacks.end(), function) == 0;
-    };
-    check.abilities.emplace();
-    check.abilities->trim = has("trim");
-    check.abilities->stats = has("stats");
-    check.abilities->free_space = has("free_space");
-    check.abilities->record_stream = has("record_stream");
-    check.abilities->pools = has("pool_alloc");
-  }
 
   catch_interrupts();
   ProgressLine progress;
   options.keep_shrinking = [&] {
     if (progress.is_due()) progress.show(fmt::format("{:.0f} s: shrinking", progress.seconds()));
-    return !interrupted() && progress.seconds() < arguments.seconds + kGraceSeconds;
+    return interrupted() == 0 && progress.seconds() < seconds + kShrinkingSeconds;
   };
   options.on_finding = [&](const Finding& finding) {
     std::erase_if(check.findings, [&](const SavedFinding& old) {
       return covers(finding.id, old.finding.id) && std::remove(old.path.c_str()) == 0;
     });
-    check.findings.push_back({finding, save(finding, arguments.out), accepted.has(finding.id)});
+    check.findings.push_back({finding, save(finding, arguments.out), accepted.has(finding)});
   };
+  options.on_run = [&](const RunResult& run) { check.scope.add(run); };
   options.keep_going = [&](const CampaignResult& so_far) {
     if (progress.is_due()) {
-      progress.show(fmt::format("{:.0f} of {:g} s: {} programs, {} findings", progress.seconds(),
-                                arguments.seconds, so_far.programs, so_far.findings.size()));
+      progress.show(fmt::format("{:.0f} s: {} programs, {} findings", progress.seconds(),
+                                so_far.programs, so_far.findings.size()));
     }
-    return !interrupted() && progress.seconds() < arguments.seconds &&
+    return interrupted() == 0 && progress.seconds() < seconds &&
+           so_far.programs < arguments.programs.value_or(UINT64_MAX) &&
            !(arguments.first && check.new_findings() != 0);
   };
+  // After a signal there is time to run a finding once more, but not to wait for a hang.
+  double deadline = seconds + kAllowanceSeconds;
+  const auto give_up = [&] {
+    if (interrupted() != 0) deadline = std::min(deadline, progress.seconds() + 1);
+    return progress.seconds() > deadline;
+  };
   const CampaignResult result = run_campaign(
-      subject.is_reference ? subject.execute : skipping_refusals(subject.execute), options);
+      subject.is_reference ? subject.execute : abandoning(subject.execute, give_up), options);
   progress.clear();
 
   check.seconds = progress.seconds();
-  check.programs = result.programs;
-  check.operations = result.operations;
-  check.unmodelled = result.unmodelled;
+  check.incomplete = shortfall(arguments, check.scope, result);
+  const bool has_findings = check.new_findings() != 0;
+  if (has_findings && arguments.first) check.incomplete.reset();
   print_report(arguments.json ? check_json(check) : check_text(check));
-  if (result.sweep_cut_short)
-    fmt::print(stderr, "note: the sweep was not finished; raise --seconds\n");
-  if (arguments.junit) write_file(*arguments.junit, check_junit(check));
-  std::uint64_t unjudged = 0;
-  for (const auto& [what, programs] : check.unmodelled) unjudged += programs;
-  if (check.new_findings() == 0 && unjudged > check.programs / 2) {
-    throw InputError("most programs could not be judged, so this is no pass: " +
-                     unmodelled_text(printable(check.unmodelled.begin()->first)));
+  for (const auto& [finding, path, is_accepted] : check.findings) {
+    if (!is_accepted || finding.violation.signature.empty() || accepted.has(finding.id)) continue;
+    fmt::print(
+        stderr,
+        "note: the line that accepts {} accepts others like it too; put this id in its place\n",
+        finding.id);
   }
-  if (!arguments.update_accepted) return check.new_findings() == 0 ? kDone : kFailed;
+  if (arguments.junit) write_file(*arguments.junit, check_junit(check));
+  if (check.incomplete) {
+    fmt::print(stderr, "{}: {}\n", has_findings ? "note" : "vmmref: this is no pass",
+               *check.incomplete);
+    if (!has_findings) return interrupted() != 0 ? 128 + interrupted() : kBadInput;
+  }
+  if (!arguments.update_accepted) return has_findings ? kFailed : kDone;
   for (const SavedFinding& saved : check.findings) {
     if (!saved.accepted) accepted.add(saved.finding);
   }

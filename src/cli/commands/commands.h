@@ -41,7 +41,8 @@ int replay(const ReplayArguments& arguments);
 
 struct CheckArguments {
   SubjectArguments subject;
-  double seconds = 10;
+  std::optional<double> seconds;
+  std::optional<std::uint64_t> programs;
   std::optional<std::uint64_t> seed;
   std::optional<std::string> config;
   std::string out = "vmmref-findings";

@@ -1,7 +1,7 @@
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
 #include "oracle/reference_subject.h"
-#include "oracle/runner.h"
+#include "oracle/run/runner.h"
 #include "report/replay_report.h"
 #include "vmmref/cuda_driver.h"
 #include "vmmref/recorder.h"
@@ -31,10 +31,10 @@ Executor exporting_to(std::string& pickle) {
                                                 recorder->callbacks(own));
     };
     Runner runner(program, factory, options);
-    for (std::span<const Op> ops = program.ops; !ops.empty() && runner.step(ops);)
-      ops = ops.subspan(1);
-    pickle =
-        recorder->torch_snapshot(dynamic_cast<ReferenceSubject&>(runner.subject()).allocator());
+    while (runner.step()) {
+    }
+    pickle = recorder->torch_snapshot(
+        dynamic_cast<ReferenceSubject&>(*runner.app().subject).allocator());
     return runner.finish();
   };
 }

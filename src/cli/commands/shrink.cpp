@@ -2,7 +2,8 @@
 #include "cli/commands/support.h"
 #include "explain/oom_shrinker.h"
 #include "explain/torch_start.h"
-#include "oracle/finding.h"
+#include "oracle/isolate/child_process.h"
+#include "oracle/search/finding.h"
 #include "program/binary.h"
 #include "trace/input.h"
 
@@ -44,7 +45,8 @@ std::optional<Shrunk> shrink_violation(const Program& program, const OpenSubject
       violation = each;
   }
   auto finding = Reducer(execute, violation, {!subject.is_reference, keep_going}).finding(program);
-  if (!finding) throw InputError("the violation did not happen again when the file was rerun");
+  if (!finding || !finding->recurs)
+    throw InputError("the violation did not happen again when the file was rerun");
   finding->program.ops.emplace_back(
       op::Expect{op::Expect::Outcome::violation, std::string(name_of(violation.invariant))});
   return Shrunk{finding->id, finding->program};
@@ -72,7 +74,7 @@ int shrink(const ShrinkArguments& arguments) {
   ProgressLine progress;
   const auto keep_going = [&] {
     if (progress.is_due()) progress.show(fmt::format("shrinking: {:.0f} s", progress.seconds()));
-    return !interrupted();
+    return interrupted() == 0;
   };
   // Whoever brings a trace, or expects an OOM, is after that.
   const bool wants_oom =

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cli/commands/commands.h"
-#include "oracle/execute.h"
+#include "oracle/run/execute.h"
 #include "trace/load.h"
 
 namespace vmmref::cli {

@@ -99,13 +99,12 @@ void print_report(std::string_view text) {
 
 void catch_interrupts() {
   struct sigaction action {};
-  action.sa_handler = [](int /*signal*/) { interrupt_seen = 1; };
+  action.sa_handler = [](int signal) { interrupt_seen = signal; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
 }
 
-bool interrupted() { return interrupt_seen != 0; }
+int interrupted() { return interrupt_seen; }
 
 ProgressLine::ProgressLine()
     : start_(std::chrono::steady_clock::now()), on_terminal_(isatty(STDERR_FILENO) != 0) {}

@@ -32,7 +32,8 @@ void print_report(std::string_view text);
 
 /// From now on, Ctrl-C and SIGTERM only set a flag, until a second one comes.
 void catch_interrupts();
-bool interrupted();
+/// The signal that came, or 0.
+int interrupted();
 
 /// One line on standard error that is rewritten in place, if that is a terminal.
 class ProgressLine {

@@ -1,0 +1,34 @@
+// `accessible`: each byte of each live block is mapped, with access from its device.
+#include "oracle/monitors/monitor.h"
+
+namespace vmmref {
+
+struct AccessibleMonitor final : Monitor {
+  using Monitor::Monitor;
+
+  void before(const Step& step) override {
+    if (step.kind == Step::Kind::free) require_accessible(*step.block, mock);
+  }
+  void after(const Step& step) override {
+    if (!step.suspects.empty()) count_judgement();
+    for (const Owned* block : step.suspects) require_accessible(*block, mock);
+  }
+  void worked(const Step& step) override {
+    require(step.status.ok() || !step.notes.empty(), Invariant::accessible,
+            "work on a live block could not be queued: {}", step.status.message());
+  }
+};
+
+std::unique_ptr<Monitor> watch_accessible(Watched& run, Invariant invariant) {
+  return std::make_unique<AccessibleMonitor>(run, invariant);
+}
+
+void require_accessible(const Owned& block, const MockDriver& mock) {
+  const auto [bytes, stream, device] = block.request;
+  require(mock.is_accessible(device, block.address, bytes) || mock.is_lost(device),
+          Invariant::accessible,
+          "block {} ({} bytes at {:#x}) is not wholly mapped and accessible from device {}",
+          block.name, bytes, block.address, device);
+}
+
+}  // namespace vmmref

@@ -1,0 +1,40 @@
+// `contents`: each live block holds what was last written to it, wherever it now lies.
+#include "oracle/monitors/monitor.h"
+
+namespace vmmref {
+
+struct ContentsMonitor final : Monitor {
+  using Monitor::Monitor;
+
+  void before(const Step& step) override {
+    if (step.kind != Step::Kind::free) return;
+    count_judgement();
+    require_contents(*step.block, mock);
+  }
+  void after(const Step& step) override {
+    for (const Owned* block : step.suspects) require_contents(*block, mock);
+  }
+  void close() override {
+    for (int device = 0; app.is_mirrored() && device < std::ssize(app.devices); ++device) {
+      Bytes wrong = 0;
+      const Result result =
+          app.devices[device].opened ? app.driver.take_wrong_bytes(device, wrong) : Result::success;
+      require(wrong == 0 && (result == Result::success || mock.is_lost(device)),
+              Invariant::contents, "{} bytes of live blocks changed on GPU {} ({})", wrong, device,
+              name_of(result));
+    }
+  }
+};
+
+std::unique_ptr<Monitor> watch_contents(Watched& run, Invariant invariant) {
+  return std::make_unique<ContentsMonitor>(run, invariant);
+}
+
+void require_contents(const Owned& block, const MockDriver& mock) {
+  if (block.tag == Tag{}) return;
+  const Bytes wrong = mock.wrong_bytes(block.address, block.request.bytes, block.tag);
+  require(wrong == 0 || mock.is_lost(block.request.device), Invariant::contents,
+          "{} of the {} bytes of block {} have changed", wrong, block.request.bytes, block.name);
+}
+
+}  // namespace vmmref

@@ -1,0 +1,58 @@
+// `failure-atomic`: an error has a cause in its very call, and harms no block. Whether the subject
+// recovers is judged in fresh_start.cpp.
+#include "oracle/monitors/monitor.h"
+
+namespace vmmref {
+
+struct FailureAtomicMonitor final : Monitor {
+  using Monitor::Monitor;
+
+  void after(const Step& step) override {
+    if (step.status.ok()) {
+      return require(!step.was_lost || !step.placed() || !traits.config, Invariant::failure_atomic,
+                     "a request succeeded on a lost device");
+    }
+    count_judgement();
+    check_cause(step);
+    std::set<const Owned*> moved;
+    for (const auto& [block, from] : step.arrived) moved.insert(block);
+    try {
+      for (const auto& [address, block] : app.by_address) {
+        if (moved.contains(block)) continue;  // Its new place is judged as any other.
+        require_unshared(*block, app);
+        require_accessible(*block, mock);
+        require_contents(*block, mock);
+      }
+    } catch (const Violation& harm) {
+      require(false, {Invariant::failure_atomic, "harm"}, "the call failed, and {}", harm.message);
+    }
+  }
+
+  void check_cause(const Step& step) const {
+    const Status::Code code = step.status.code();
+    const bool lost = mock.is_lost(step.device());
+    // As a device without virtual memory says; or an illegal call, which has its own finding. A
+    // lack of memory is no cause for another error.
+    const bool refused =
+        !step.notes.empty() || std::any_of(step.calls.begin(), step.calls.end(), [](auto& call) {
+          return call.result == Result::not_supported;
+        });
+    const bool explained = code == Status::Code::device_lost ? lost
+                           : code == Status::Code::driver_error
+                               ? (step.faulted || (refused && !traits.config)) && !lost
+                               : is_oom(step.status);
+    if (!explained) {
+      require(false, {Invariant::failure_atomic, "error"},
+              "this {} failed, and nothing in that call accounts for it: {}",
+              Step::kKindNames.at(static_cast<int>(step.kind)), step.status.message());
+    }
+    require(step.kind != Step::Kind::free || step.faulted || lost, Invariant::failure_atomic,
+            "a free failed for lack of memory");
+  }
+};
+
+std::unique_ptr<Monitor> watch_failure_atomic(Watched& run, Invariant invariant) {
+  return std::make_unique<FailureAtomicMonitor>(run, invariant);
+}
+
+}  // namespace vmmref

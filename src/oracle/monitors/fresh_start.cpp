@@ -1,0 +1,127 @@
+// With nothing live, all work finished and after a trim, a subject serves what a fresh one does. If
+// not, that breaks `failure-atomic` where a fault is to blame, and else `honest-oom`.
+#include "oracle/monitors/monitor.h"
+#include "oracle/run/execute.h"
+
+namespace vmmref {
+
+struct FreshStartMonitor final : Monitor {
+  using Monitor::Monitor;
+
+  static constexpr std::size_t kMostRequests = 4;
+
+  void before(const Step& step) override {
+    // A private pool may keep memory from all requests but its own.
+    is_as_new_ = step.kind == Step::Kind::allocate && (trimmed_ || !traits.abilities.trim) &&
+                 app.by_address.empty() && app.waits_due().empty() &&
+                 run.releases(step.block->asked).empty();
+  }
+
+  void after(const Step& step) override {
+    const bool faulted = step.faulted;
+    trimmed_ &= !faulted && !step.placed() && step.kind != Step::Kind::other;
+    trim_failed_ |= faulted || !step.status.ok();
+    if (!step.is_request() || (traits.config && mock.faults_fired() == 0)) return;
+    if (is_as_new_ && !faulted) count_judgement();
+    const op::Probe& asked = step.block->asked;
+    if (step.status.ok() || asked.bytes > mock.config().capacity_bytes || is_any_lost()) return;
+    if (is_as_new_ && !faulted) return doubt(asked);
+    if ((faulted || !traits.config) && failed_.size() < kMostRequests)
+      failed_.push_back({asked.bytes, asked.device, asked.stream});
+  }
+
+  void done(const Op& op) override {
+    const auto* trim = std::get_if<op::Maintain>(&op);
+    trimmed_ |= !std::exchange(trim_failed_, false) && trim != nullptr &&
+                trim->action == op::Maintain::Action::trim &&
+                (!trim->device || app.devices.size() == 1) && app.is_at_rest();
+    if (const auto* occupy = std::get_if<op::Occupy>(&op))
+      most_occupied_bytes_ = std::max(most_occupied_bytes_, occupy->bytes);
+  }
+
+  void close() override {
+    // A fault in a free or a trim spoils no request, but may spoil all later ones; and so may an
+    // OOM.
+    std::vector<op::Probe> requests = failed_;
+    for (int device = 0; device < std::ssize(app.devices); ++device) {
+      if (!traits.config && mock.faults_fired() + run.result.ooms != 0)
+        requests.push_back({256, device});
+    }
+    for (const op::Probe& request : is_any_lost() ? std::vector<op::Probe>{} : requests) {
+      if (!trimmed_) run.add(app.waits_due(), {});
+      if (!trimmed_) run.add(run.trim(), {});
+      run.add({request}, {});
+      run.add(app.waits_due(), {});
+      run.add(run.trim(), {});
+    }
+  }
+
+  /// A lost device keeps its addresses, so not even the others are as good as new.
+  bool is_any_lost() const {
+    for (int device = 0; device < std::ssize(app.devices); ++device) {
+      if (mock.is_lost(device)) return true;
+    }
+    return false;
+  }
+
+  void doubt(const op::Probe& asked) {
+    std::vector<Doubt>& doubts = run.result.doubts;
+    const auto is_same = [&](const Doubt& old) { return old.request == asked; };
+    if (doubts.size() == kMostRequests || std::any_of(doubts.begin(), doubts.end(), is_same))
+      return;
+    Doubt doubt{run.here(), asked, app.devices.at(asked.device).occupied_bytes, 0,
+                mock.faults_fired() != 0};
+    // What it holds may have been sized when the device was fuller. What a fault left is a leak.
+    const Bytes held = mock.ledger(asked.device).charged_bytes;
+    if (held != 0) doubt.memory_bytes = most_occupied_bytes_;
+    if (doubt.follows_fault) doubt.memory_bytes += held;
+    for (int device = 0; device < std::ssize(app.devices); ++device) {
+      if (device != asked.device || !run.result.excuses.empty())
+        doubt.address_bytes += mock.ledger(device).address_bytes;
+    }
+    doubts.push_back(doubt);
+  }
+
+  /// Whether the present request finds nothing live or unfinished, and a trim since that is so.
+  bool is_as_new_ = false;
+  bool trimmed_ = false;
+  bool trim_failed_ = false;
+  Bytes most_occupied_bytes_ = 0;
+  /// To be made again at the end.
+  std::vector<op::Probe> failed_;
+};
+
+std::unique_ptr<Monitor> watch_fresh_start(Watched& run, Invariant invariant) {
+  return std::make_unique<FreshStartMonitor>(run, invariant);
+}
+
+void settle_doubts(const Program& program, RunResult& result,
+                   const std::function<RunResult(const Program&)>& execute) {
+  const auto serves_last = [&](const Program& twin) {
+    const RunResult run = execute(twin);
+    return !run.stopped && run.errors == 0 &&
+           (run.oom_ops.empty() || run.oom_ops.back() + 1 != twin.ops.size());
+  };
+  for (const Doubt& doubt : result.doubts) {
+    Program twin = program;
+    twin.ops = {op::Occupy{doubt.memory_bytes, doubt.request.device}, doubt.request};
+    twin.driver.address_bytes -= doubt.address_bytes;
+    // Without a fault, a leak is reason enough.
+    const bool leaks = result.violates(Invariant::no_leak);
+    if (result.stopped || (leaks && !doubt.follows_fault) || !serves_last(twin)) continue;
+    twin = expanded(program, doubt.where);
+    std::erase_if(twin.ops, [](const Op& op) { return std::holds_alternative<op::Fail>(op); });
+    const bool stuck = doubt.follows_fault && serves_last(twin);
+    Violation violation = doubt.where;
+    violation.invariant = stuck ? Invariant::failure_atomic : Invariant::honest_oom;
+    violation.cause = stuck ? "stuck" : "fresh";
+    violation.message =
+        fmt::format("with everything freed, finished and trimmed, a request for {} bytes {}",
+                    doubt.request.bytes,
+                    stuck ? "still fails; without the fault it succeeds"
+                          : "fails, which a fresh instance serves");
+    if (stuck || !leaks) return result.add(violation);
+  }
+}
+
+}  // namespace vmmref

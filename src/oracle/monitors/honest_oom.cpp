@@ -1,0 +1,59 @@
+// `honest-oom`, from outside: a request that fails with no fault fails again, and also after a
+// trim.
+#include "oracle/monitors/monitor.h"
+
+namespace vmmref {
+
+struct HonestOomMonitor final : Monitor {
+  using Monitor::Monitor;
+
+  void after(const Step& step) override {
+    const std::optional<op::Probe> refused = std::exchange(refused_, {});
+    if (step.kind == Step::Kind::trim && !step.faulted && refused &&
+        refused->device == step.device()) {
+      refused_ = refused;
+      trimmed_ = true;
+    }
+    if (!step.is_request()) return;
+    const bool trimmed = std::exchange(trimmed_, false);
+    if (is_oom(step.status) && !step.faulted && !mock.is_lost(step.device()))
+      refused_ = step.block->asked;
+    if (step.block->asked != refused) return;
+    count_judgement();
+    require(!step.placed(), {Invariant::honest_oom, trimmed ? "trim" : "retry"},
+            "a request for {} bytes failed, and succeeded {}", step.request.bytes,
+            trimmed ? "after a trim" : "when it was simply made again");
+  }
+
+  void done(const Op& op) override {
+    // Whatever else happens may be a reason for another answer.
+    if (!std::get_if<op::Alloc>(&op) && !std::get_if<op::Probe>(&op) &&
+        !std::get_if<op::Expect>(&op) && !std::get_if<op::Maintain>(&op))
+      refused_.reset();
+  }
+
+  std::vector<Op> inquiry() override {
+    if (!refused_) return {};
+    std::vector<Op> ops{*refused_};
+    const auto then = [&](const std::vector<Op>& more) {
+      ops.insert(ops.end(), more.begin(), more.end());
+    };
+    if (traits.abilities.trim) then({op::Maintain{.device = refused_->device}, *refused_});
+    // The closing checks come after the pool's release, so fresh_start.cpp gets its chance here.
+    if (refused_->pool == 0 || !app.blocks.empty()) return ops;
+    then(run.releases(*refused_));
+    then(app.waits_due());
+    then(run.trim());
+    then({*refused_});
+    return ops;
+  }
+
+  std::optional<op::Probe> refused_;
+  bool trimmed_ = false;
+};
+
+std::unique_ptr<Monitor> watch_honest_oom(Watched& run, Invariant invariant) {
+  return !run.app.traits.config ? std::make_unique<HonestOomMonitor>(run, invariant) : nullptr;
+}
+
+}  // namespace vmmref

@@ -1,0 +1,30 @@
+#include "oracle/monitors/inside/inside.h"
+
+namespace vmmref {
+
+void Inspector::before(const Step& step) {
+  constexpr std::int64_t kAllowancePerStep = 8;
+  if (!app_.traits.config) return;
+  Device& device = devices_.at(step.device());
+  allowance_ += kAllowancePerStep;
+  const bool due = thorough_ || allowance_ > 0 || step.kind == Step::Kind::compact;
+  if (due && !device.is_current) app_.subject->take_snapshot(device.latest, step.device());
+  device.is_current = due;
+}
+
+const Scene* Inspector::after(const Step& step) {
+  Device& device = devices_.at(step.device());
+  if (!app_.traits.config || (!device.is_current && !step.eventful())) return nullptr;
+  Snapshot& state = device.latest;
+  std::swap(state, device.earlier);
+  app_.subject->take_snapshot(state, step.device());
+  std::size_t cost = state.pages.size() + state.spares.size();
+  for (const Snapshot::Pool& pool : state.pools)
+    cost += pool.blocks.size() * (1 + state.progress.size() / 8);
+  allowance_ -= static_cast<std::int64_t>(cost);
+  const bool has_before = std::exchange(device.is_current, true) && state.opened;
+  return &scene_.emplace(Scene{step, state, *app_.traits.config, app_.mock,
+                               has_before ? &device.earlier : nullptr, &app_});
+}
+
+}  // namespace vmmref

@@ -1,0 +1,67 @@
+// The table of monitors.
+#include "oracle/monitors/inside/inside.h"
+
+namespace vmmref {
+
+MakeMonitor watch_terminates, watch_legal_calls, watch_ordered, watch_disjoint, watch_handles,
+    watch_failure_atomic, watch_accessible, watch_contents, watch_stats, watch_counts,
+    watch_oom_report, watch_honest_oom, watch_fresh_start, watch_no_leak, watch_dry_run;
+
+std::span<const MonitorRow> monitor_rows() {
+  using enum Invariant;
+  static constexpr auto kRows = std::to_array<MonitorRow>({
+      {terminates, watch_terminates, Harm::blinds},
+      {legal_calls, watch_legal_calls},
+      {ordered, watch_ordered},
+      {disjoint, watch_disjoint, Harm::blinds},
+      {handles, watch_handles, Harm::blinds},
+      {failure_atomic, watch_failure_atomic},
+      {accessible, watch_accessible, Harm::blinds},
+      {contents, watch_contents, Harm::blinds},
+      {stats, watch_stats, Harm::none, "stats"},
+      {stats, watch_counts, Harm::none},
+      {tiling, check_tiling, Harm::blinds},
+      {coalesced, check_coalesced},
+      {free_index, check_free_index},
+      {backing, check_backing},
+      {handles, check_owners},
+      {oom_report, check_report},
+      {honest_oom, check_promise},
+      {best_fit, check_best_fit},
+      {terminates, check_effort},
+      {stats, check_figures},
+      {no_leak, check_holdings},
+      {oom_report, watch_oom_report, Harm::none, "free_space"},
+      {honest_oom, watch_honest_oom, Harm::none},
+      {honest_oom, watch_fresh_start, Harm::none},
+      {no_leak, watch_no_leak, Harm::none, "trim"},
+      {dry_run, watch_dry_run},
+  });
+  return kRows;
+}
+
+std::vector<Need> all_needs() {
+  std::vector<Need> needs;
+  for (const MonitorRow& row : monitor_rows()) {
+    if (!row.needs.empty()) needs.push_back({name_of(row.invariant), row.needs});
+  }
+  for (const Need& need : operation_needs()) needs.push_back(need);
+  return needs;
+}
+
+std::vector<Op> Watched::trim() const {
+  return std::vector<Op>(app.traits.abilities.trim ? 1 : 0, op::Maintain{});
+}
+
+std::vector<Op> Watched::releases(const op::Probe& spared) const {
+  std::vector<Op> ops;
+  for (int device = 0; device < std::ssize(app.devices); ++device) {
+    for (const auto& [id, number] : app.devices[device].pools) {
+      if (id != spared.pool || device != spared.device)
+        ops.emplace_back(op::ReleasePool{id, device});
+    }
+  }
+  return ops;
+}
+
+}  // namespace vmmref

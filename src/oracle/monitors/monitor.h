@@ -1,0 +1,110 @@
+// A monitor judges one invariant, from the steps of a run and the driver's calls.
+#pragma once
+
+#include "oracle/monitors/excuses.h"
+#include "program/operations.h"
+
+namespace vmmref {
+
+struct Scene;
+
+/// What the monitors of a run share.
+struct Watched {
+  Interpreter& app;
+  const Excuses& excuses;
+  RunResult& result;
+  /// As in RunOptions.
+  bool patient = true;
+  /// By device: the subject's full statistics, or else what was seen between calls.
+  std::vector<Stats> figures{};
+  /// The insides after the present step, or null if they are not looked at.
+  const Scene* scene = nullptr;
+  /// Runs operations now, as part of the program. A `repeat` among them ends once `go_on` says no.
+  std::function<void(const std::vector<Op>&, const std::function<bool()>& go_on)> add{};
+  /// A violation of nothing yet, at this point of the run.
+  std::function<Violation()> here{};
+
+  /// The operations that trim, if the subject can; and those that release every pool but one.
+  std::vector<Op> trim() const;
+  std::vector<Op> releases(const op::Probe& spared = {}) const;
+};
+
+/// A hook throws a Violation, so it brings its own state up to date first. Any operation that a
+/// monitor needs is added to the program, and is then judged like the others. So the saved program
+/// shows the fault with nothing added.
+class Monitor {
+ public:
+  Monitor(Watched& watched, Invariant invariant) : run(watched), invariant_(invariant) {}
+  virtual ~Monitor() = default;
+
+  virtual void before(const Step& /*step*/) {}
+  virtual void after(const Step& /*step*/) {}
+  /// Something went wrong with the application's own work.
+  virtual void worked(const Step& /*step*/) {}
+  /// An operation has ended, or a lap of a `repeat`.
+  virtual void done(const Op& /*op*/) {}
+  virtual void lapped(std::uint32_t /*lap*/) {}
+  /// What it would like to follow the request that has just run out of memory.
+  virtual std::vector<Op> inquiry() { return {}; }
+  /// All has been freed and trimmed, and faults are off.
+  virtual void close() {}
+
+ protected:
+  /// Reports say how often each invariant was put to the test.
+  void count_judgement() { ++run.result.judged[static_cast<std::size_t>(invariant_)]; }
+
+  Watched& run;
+  Interpreter& app = run.app;
+  MockDriver& mock = app.mock;
+  const Subject::Traits& traits = app.traits;
+
+ private:
+  Invariant invariant_;
+};
+
+/// Null if the monitor is not for this subject.
+using MakeMonitor = std::unique_ptr<Monitor>(Watched& run, Invariant invariant);
+
+/// What a violation does to a run of somebody else's allocator: nothing; it ends after this step;
+/// or even the later monitors cannot judge this step.
+enum class Harm { none, ends, blinds };
+
+/// A monitor with no state, for a subject that shows its insides.
+using InsideCheck = bool(const Scene& scene);
+
+struct MonitorRow {
+  Invariant invariant;
+  std::variant<MakeMonitor*, InsideCheck*> monitor;
+  Harm harm = Harm::ends;
+  /// The function without which it is reported as skipped.
+  std::string_view needs{};
+};
+
+/// In the order in which they judge a step.
+std::span<const MonitorRow> monitor_rows();
+/// Those of the monitors, and of the operations.
+std::vector<Need> all_needs();
+
+struct Charge {
+  constexpr Charge(Invariant broken, const char* way = "") : invariant(broken), cause(way) {}
+  Invariant invariant;
+  const char* cause;
+};
+
+/// The arguments are formatted only if the claim is false.
+template <class... Args>
+void require(bool holds, Charge charge, fmt::format_string<const Args&...> problem,
+             const Args&... args) {
+  if (!holds) [[unlikely]] {
+    throw Violation{charge.invariant, fmt::format(problem, args...), 0, charge.cause};
+  }
+}
+
+/// Throws the first note that has no excuse, if it is of this kind.
+void require_no_note(const Step& step, Note::Kind kind, const Excuses& excuses);
+/// Each throws its invariant for a block that is harmed, unless its device is lost.
+void require_unshared(const Owned& block, const Interpreter& app);
+void require_accessible(const Owned& block, const MockDriver& mock);
+void require_contents(const Owned& block, const MockDriver& mock);
+
+}  // namespace vmmref

@@ -1,0 +1,63 @@
+// Running a whole program.
+#pragma once
+
+#include <chrono>
+
+#include "oracle/run/result.h"
+#include "oracle/run/step.h"
+
+namespace vmmref {
+
+struct RunOptions {
+  /// Run the inside checks after every step, whatever they cost.
+  bool thorough = true;
+  /// Fill in RunResult::calls.
+  bool log_calls = false;
+  /// A real driver to mirror every call to, or null.
+  Testbed* gpu = nullptr;
+  /// Whether to add the operations that free everything at the end, and the checks that need that.
+  bool close = true;
+  bool stop_at_oom = false;
+  /// Whether the closing cycles go on while nothing grows, in case something does only seldom.
+  bool patient = true;
+  /// The invariant that may add operations after a failed request. They change what the rest of the
+  /// run sees, so its figures are not the program's.
+  std::optional<Invariant> inquiry{};
+  /// For a child process: how long one call to the subject may sleep. It may compute half as long.
+  std::chrono::milliseconds patience = std::chrono::seconds(20);
+  /// For a child process: asked now and then.
+  std::function<bool()> give_up{};
+  /// An earlier run began with this many of the same operations, so they need no inside checks.
+  std::size_t checked_ops = 0;
+  /// Told of progress now and then, the closing checks being one past the last operation.
+  std::function<void(std::size_t op_index)> on_op{};
+  /// Told of each call to the subject, each driver call and each added operation, in the process
+  /// that runs them.
+  std::function<void(const Step&)> on_step{};
+  std::function<void(const LoggedCall&)> on_call{};
+  std::function<void(const Added&)> on_added{};
+};
+
+/// Runs a program once, on a fresh subject.
+using Executor = std::function<RunResult(const Program&, const RunOptions&)>;
+
+Executor in_process(SubjectFactory factory);
+
+/// The program up to the violation, with the added operations written in.
+Program expanded(const Program& program, const Violation& violation);
+
+/// Makes a violation of the first doubt that runs of a fresh subject bear out.
+void settle_doubts(const Program& program, RunResult& result,
+                   const std::function<RunResult(const Program&)>& execute);
+
+/// Runs the program, and settles its doubts.
+RunResult run_once(const Program& program, const Executor& execute, const RunOptions& options);
+
+/// Also makes each inquiry that is asked for, in a run of its own, and judges `expect violation`.
+RunResult run_program(const Program& program, const Executor& execute,
+                      const RunOptions& options = {});
+
+/// The same for the reference, in this process.
+RunResult run_program(const Program& program, const RunOptions& options = {});
+
+}  // namespace vmmref

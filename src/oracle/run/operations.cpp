@@ -1,0 +1,237 @@
+// What each of a program's operations does.
+#include <utility>
+
+#include "oracle/run/interpreter.h"
+
+namespace vmmref {
+
+using Kind = Step::Kind;
+
+Status Interpreter::open(int device) {
+  if (devices.at(device).opened) return {};
+  Status status = call(Kind::open, device, [&] { return subject->open(device); });
+  devices.at(device).opened = status.ok();
+  return status;
+}
+
+Status Interpreter::allocate(Owned& block, bool movable) {
+  const auto [bytes, device, stream_id, pool_id] = block.asked;
+  const Request& request = block.request = {bytes, stream(device, stream_id), device};
+  if (!traits.abilities.pools) block.asked.pool = 0;
+  int pool = 0;
+  if (block.asked.pool != 0)
+    pool = devices.at(device).pools.try_emplace(pool_id, last_pool_ + 1).first->second;
+  last_pool_ = std::max(last_pool_, pool);
+  Status status = open(device);
+  if (status.ok()) {
+    status = call({Kind::allocate, request, &block}, [&] {
+      return pool != 0 ? subject->allocate_in(pool, request, block.grant)
+                       : subject->allocate(request, movable, block.grant);
+    });
+  }
+  last = {status, device, bytes};
+  if (!status.ok() || bytes == 0) return status;
+  block.tag = Tag{++last_tag_};
+  queue(driver.fill(device, block.address, bytes, block.tag, request.stream));
+  return status;
+}
+
+void Interpreter::free(Owned& block) {
+  const Request& request = block.request;
+  if (mirror_ && request.bytes != 0) {
+    queue(driver.compare(request.device, block.address, request.bytes, block.tag, request.stream));
+  }
+  if (traits.limits.sync_before_free) {
+    const OwnCalls own(mock);
+    queue(driver.synchronize_device(request.device));
+  }
+  if (request.bytes != 0) {
+    by_address.erase(block.address);
+    movable_ -= block.grant.handle != 0 ? 1 : 0;
+    devices.at(request.device).live_bytes -= request.bytes;
+  }
+  (void)call({Kind::free, request, &block}, [&] { return subject->free(block.grant, request); });
+}
+
+void Interpreter::free_by_id(BlockId id) {
+  const auto found = blocks.find(id);
+  if (found == blocks.end() || std::exchange(found->second.is_due, true)) return;
+  requested.current -= found->second.request.bytes;
+  if (!traits.limits.lifo) stack_ = {id};
+  while (!stack_.empty() && blocks.at(stack_.back()).is_due) {
+    free(blocks.at(stack_.back()));
+    blocks.erase(stack_.back());
+    stack_.pop_back();
+  }
+}
+
+template <>
+void Interpreter::perform(const op::Alloc& op) {
+  last = {{}, op.device};
+  if (blocks.contains(op.block) || (op.bytes == 0 && traits.limits.no_zero_size)) return;
+  const op::Probe asked{op.bytes, op.device, op.stream, op.pool};
+  Owned& block = blocks[op.block] = {block_name(program_, op.block), asked, {}};
+  if (!allocate(block, op.movable).ok()) return (void)blocks.erase(op.block);
+  requested.add(op.bytes);
+  last_address = block.address;
+  if (traits.limits.lifo) stack_.push_back(op.block);
+}
+
+template <>
+void Interpreter::perform(const op::Probe& op) {
+  last = {{}, op.device};
+  Owned block{"probe", op, {}};
+  if ((op.bytes != 0 || !traits.limits.no_zero_size) && allocate(block, false).ok()) free(block);
+}
+
+template <>
+void Interpreter::perform(const op::Free& op) {
+  const auto found = blocks.find(op.block);
+  if (found == blocks.end()) return;
+  last = {{}, found->second.request.device};
+  if (op.when == op::Free::When::now) return free_by_id(op.block);
+  ++deferred_frees;
+  if (op.when == op::Free::When::on_oom) return on_oom_.push_back(op.block);
+  mock.clock().after(std::chrono::milliseconds(op.delay_ms),
+                     [this, id = op.block] { interrupt(id, nullptr); });
+}
+
+template <>
+void Interpreter::perform(const op::Settle& /*op*/) {
+  mock.clock().run();
+  for (const BlockId id : std::exchange(on_oom_, {})) interrupt(id, nullptr);
+}
+
+template <>
+void Interpreter::perform(const op::Use& op) {
+  // How long the work keeps a real GPU busy.
+  constexpr std::chrono::microseconds kUseTime{200};
+  const auto found = blocks.find(op.block);
+  if (found == blocks.end() || found->second.request.bytes == 0) return;
+  Owned& block = found->second;
+  const int device = block.request.device;
+  const Stream on = op.stream ? stream(device, *op.stream) : block.request.stream;
+  if (op.stream && traits.abilities.record_stream) {
+    if (on != block.request.stream) block.other_streams.insert(on);
+    const Address at = block.address + op.offset;
+    if (!call(Kind::other, device, [&] { return subject->record_stream(at, on, device); }).ok())
+      return;
+  } else if (on != block.request.stream) {
+    return;
+  }
+  queue(driver.use(device, block.address, block.request.bytes, kUseTime, on));
+}
+
+template <>
+void Interpreter::perform(const op::Pin& op) {
+  const auto found = blocks.find(op.block);
+  if (found == blocks.end() || !traits.config || found->second.grant.handle == 0) return;
+  Owned& block = found->second;
+  if (!op.pin && block.pins == 0) return;
+  block.pins = op.pin ? block.pins + 1 : block.pins - 1;
+  const int device = block.request.device;
+  (void)call(Kind::other, device, [&] { return subject->pin(block.grant, device, op.pin); });
+}
+
+template <>
+void Interpreter::perform(const op::OnStream& op) {
+  if (op.action == op::OnStream::Action::retire) return retire(op);
+  const Stream on = stream(op.device, op.stream);
+  if (op.action == op::OnStream::Action::finish) return mock.finish_work(op.device, on);
+  const OwnCalls own(mock);
+  queue(driver.synchronize_stream(op.device, on));
+}
+
+void Interpreter::retire(const op::OnStream& op) {
+  const Stream old = stream(op.device, op.stream);
+  bool retired = false;
+  last.device = op.device;
+  last.status = call(Kind::retire, op.device, [&] {
+    const std::optional<Status> status = subject->retire_stream(old, op.device);
+    retired = status && status->ok();
+    for (auto& [id, block] : blocks) {
+      if (!retired || block.request.device != op.device) continue;
+      if (block.request.stream == old) block.request.stream = Stream::legacy;
+      block.other_streams.erase(old);
+      block.other_streams.erase(block.request.stream);
+    }
+    return status.value_or(Status{});
+  });
+  if (!retired || old == Stream::legacy) return;
+  const OwnCalls own(mock);
+  devices.at(op.device).streams.at(op.stream) = Stream::legacy;
+  queue(driver.destroy_stream(op.device, old));
+}
+
+Status Interpreter::maintain(const op::Maintain& op, int device) {
+  if (op.action == op::Maintain::Action::trim) {
+    return call(Kind::trim, device,
+                [&] { return subject->trim_from(device, op.current.value_or(device)); });
+  }
+  if (op.action == op::Maintain::Action::reset_peaks) {
+    if (!op.device) requested.peak = requested.current;
+    return call(Kind::reset_peaks, device, [&] { return subject->reset_peaks(device), Status{}; });
+  }
+  if (Status status = open(device); !status.ok()) return status;
+  return call(Kind::compact, device, [&] { return subject->compact(device); });
+}
+
+template <>
+void Interpreter::perform(const op::Maintain& op) {
+  last = {{}, op.device.value_or(last.device)};
+  for (int device = 0; device < std::ssize(devices); ++device) {
+    if (op.device.value_or(device) != device) continue;
+    if (const Status status = maintain(op, device); !status.ok()) last = {status, device};
+  }
+}
+
+template <>
+void Interpreter::perform(const op::ReleasePool& op) {
+  const auto entry = devices.at(op.device).pools.extract(op.pool);
+  if (entry.empty()) return;
+  const auto release = [&] { return subject->release_pool(entry.mapped(), op.device); };
+  last = {call(Kind::other, op.device, release), op.device};
+}
+
+template <>
+void Interpreter::perform(const op::DryRun& /*op*/) {
+  std::vector<PlannedRequest> batch;
+  for (const Op& next : ahead_) {
+    const auto* alloc = std::get_if<op::Alloc>(&next);
+    if (alloc == nullptr || (!batch.empty() && alloc->device != batch[0].request.device)) break;
+    batch.push_back(
+        {{alloc->bytes, stream(alloc->device, alloc->stream), alloc->device}, alloc->movable});
+  }
+  if (batch.empty() || !open(batch[0].request.device).ok()) return;
+  (void)call({Kind::dry_run, {.device = batch[0].request.device}, nullptr, batch.size()}, [&] {
+    const std::optional<Expected<bool>> answer = subject->fits(batch);
+    if (answer && answer->ok()) current_->fits = answer->value();
+    return answer ? answer->status() : Status{};
+  });
+}
+
+template <>
+void Interpreter::perform(const op::Occupy& op) {
+  mock.occupy(op.device, devices.at(op.device).occupied_bytes = op.bytes);
+}
+
+template <>
+void Interpreter::perform(const op::Fail& op) {
+  mock.inject(op);
+}
+template <>
+void Interpreter::perform(const op::Heal& /*op*/) {
+  mock.heal();
+}
+// These are about the run, and so are the runner's.
+template <>
+void Interpreter::perform(const op::Expect& /*op*/) {}
+template <>
+void Interpreter::perform(const op::Repeat& /*op*/) {}
+
+void Interpreter::run(std::span<const Op> ops) {
+  ahead_ = ops.subspan(1);
+  std::visit([this](const auto& op) { perform(op); }, ops.front());
+}
+
+}  // namespace vmmref

@@ -1,0 +1,148 @@
+// What a run comes to.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "program/invariant.h"
+#include "vmmref/program.h"
+#include "vmmref/stats.h"
+
+namespace vmmref {
+
+/// Something that happened at one of a program's operations.
+struct Remark {
+  std::size_t op_index = 0;
+  std::string message;
+};
+
+/// An operation that a check added after one of the program's, or after its end.
+struct Added {
+  std::size_t op_index = 0;
+  Op op;
+};
+
+struct Violation {
+  Invariant invariant = Invariant::terminates;
+  std::string message;
+  /// An index into the program's operations; one past the last for the closing checks.
+  std::size_t op_index = 0;
+  /// One word that tells this way of breaking the invariant from others. It is part of a finding's
+  /// id, which users store, so it never changes.
+  std::string cause{};
+  /// All that had been added by then, and RunOptions::inquiry.
+  std::vector<Added> added{};
+  std::optional<Invariant> inquiry{};
+  /// What tells a crash or a hang from others: in any build of the subject, and in this one.
+  std::string signature{};
+  std::uint64_t site = 0;
+
+  /// The added operation at which it happened, or null.
+  const Op* added_op() const {
+    return !added.empty() && added.back().op_index == op_index ? &added.back().op : nullptr;
+  }
+};
+
+/// A request that failed with nothing live. Whether it had to takes a run on a fresh subject.
+struct Doubt {
+  Violation where;
+  op::Probe request;
+  /// What that run must go without, to be fair.
+  Bytes memory_bytes = 0;
+  Bytes address_bytes = 0;
+  bool follows_fault = false;
+};
+
+/// What the subject may keep, and leave out of its statistics, because this call failed.
+struct Excuse {
+  /// Call::any if the device is lost, and with it everything there.
+  Call call = Call::any;
+  /// 0 for addresses or an event.
+  Bytes memory_bytes = 0;
+};
+
+struct LoggedCall {
+  std::size_t op_index = 0;
+  CallRecord record;
+  /// How many calls to the subject had ended before it.
+  std::uint64_t step = 0;
+};
+
+template <class T>
+using ByInvariant = std::array<T, kInvariantNames.size()>;
+
+/// The part of a result that is plain bytes. The figures leave out added operations.
+struct RunCounts {
+  /// Calls to the subject, each of which was checked, the added ones included.
+  std::uint64_t operations = 0;
+  /// How often each invariant was put to the test, and which asked for a run of their own.
+  ByInvariant<std::uint64_t> judged{};
+  ByInvariant<bool> inquiries{};
+  Bytes capacity_bytes = 0;
+  /// Over all devices at once, and without probes.
+  Bytes peak_requested_bytes = 0;
+  std::uint64_t driver_calls = 0;
+  std::uint64_t faults_fired = 0;
+  std::uint64_t ooms = 0;
+  /// Calls that failed for another reason than memory.
+  std::uint64_t errors = 0;
+  /// The subject's own and the program's.
+  Limits limits{};
+  /// Whether the subject shows its blocks, so that the inside invariants apply.
+  bool seen_inside = false;
+  /// Whether the run ended early. Somebody else's allocator goes on after a violation that harms no
+  /// block, so that a slip in its statistics hides nothing worse.
+  bool stopped = false;
+  /// It was not started or was given up, so that it says nothing.
+  bool abandoned = false;
+  /// Whether all was freed and trimmed at the end, and nothing that was left had an excuse.
+  bool leaks_checked = false;
+  /// Whether a later `expect violation` names one of the violations.
+  bool violation_expected = false;
+};
+
+struct RunResult : RunCounts {
+  /// By device, at the program's end.
+  std::vector<Stats> stats{};
+  std::optional<Remark> first_oom{}, last_oom{}, first_error{};
+  /// The operations that ran out of memory.
+  std::vector<std::size_t> oom_ops{};
+  /// In order, and at most one of each invariant.
+  std::vector<Violation> violations{};
+  std::vector<Doubt> doubts{};
+  std::vector<Excuse> excuses{};
+  std::vector<Remark> unmet{};
+  /// The functions that some check needs and the subject does not have, as "free_space".
+  std::vector<std::string> lacks{};
+  /// The subject used something that the stand-ins do not model, so nothing was judged.
+  std::optional<Remark> unmodelled{};
+  /// The subject's driver calls, if they were asked for.
+  std::vector<LoggedCall> calls{};
+
+  bool passed() const { return unmet.empty() && (violations.empty() || violation_expected); }
+  bool violates(Invariant invariant) const {
+    return std::any_of(violations.begin(), violations.end(),
+                       [&](const Violation& each) { return each.invariant == invariant; });
+  }
+  void add(const Violation& violation) {
+    if (!violates(violation.invariant)) violations.push_back(violation);
+  }
+};
+
+/// The operations at which one run is out of memory, and the reference's is not.
+inline std::vector<std::size_t> avoidable_ooms(const RunResult& run, const RunResult& reference) {
+  std::vector<std::size_t> ops;
+  std::set_difference(run.oom_ops.begin(), run.oom_ops.end(), reference.oom_ops.begin(),
+                      reference.oom_ops.end(), std::back_inserter(ops));
+  return ops;
+}
+
+/// For the user, about RunResult::unmodelled.
+inline std::string unmodelled_text(const std::string& what) {
+  return "vmmref's stand-ins for CUDA do not model " + what +
+         ". That is a limit of vmmref, and no fault of the subject";
+}
+
+}  // namespace vmmref

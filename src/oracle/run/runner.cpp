@@ -1,0 +1,181 @@
+#include "oracle/run/runner.h"
+
+#include "program/operations.h"
+
+namespace vmmref {
+namespace {
+
+bool has_function(const Interpreter& app, std::string_view name) {
+  const Abilities& has = app.traits.abilities;
+  if (name == "trim") return has.trim;
+  if (name == "stats") return has.stats;
+  if (name == "record_stream") return has.record_stream;
+  if (name == "pool_alloc") return has.pools;
+  return name.empty() || (name == "free_space" ? has.free_space : app.subject->has_function(name));
+}
+
+}  // namespace
+
+Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions options)
+    : program_(program),
+      options_(std::move(options)),
+      app_(program, factory, options_.gpu, options_.thorough, *this),
+      excuses_(program, app_),
+      inspector_(app_, options_.thorough),
+      watched_{app_, excuses_, result_, options_.patient, std::vector<Stats>(app_.devices.size())} {
+  watched_.add = [this](const auto& ops, const auto& go_on) { add(ops, go_on); };
+  watched_.here = [this] { return here({}); };
+  result_.capacity_bytes = app_.mock.config().capacity_bytes;
+  result_.limits = app_.traits.limits;
+  result_.seen_inside = app_.traits.config.has_value();
+  monitors_.reserve(rows_.size());
+  for (const MonitorRow& row : rows_) {
+    const auto* make = std::get_if<MakeMonitor*>(&row.monitor);
+    monitors_.push_back(make != nullptr ? (*make)(watched_, row.invariant) : nullptr);
+  }
+  if (result_.seen_inside) return;
+  for (const Need& need : all_needs()) {
+    if (!has_function(app_, need.function)) result_.lacks.emplace_back(need.function);
+  }
+}
+
+Violation Runner::here(Violation violation) const {
+  violation.op_index = op_index_;
+  violation.added = added_;
+  violation.inquiry = options_.inquiry;
+  return violation;
+}
+
+template <class Hook>
+void Runner::tell(Hook&& hook, const Scene* scene) {
+  for (std::size_t i = 0; i < rows_.size(); ++i) {
+    const MonitorRow* row = &rows_[i];
+    try {
+      if (monitors_[i]) hook(*monitors_[i]);
+      const auto* check = scene != nullptr ? std::get_if<InsideCheck*>(&row->monitor) : nullptr;
+      if (check != nullptr && (*check)(*scene)) ++result_.judged[static_cast<int>(row->invariant)];
+    } catch (const Violation& violation) {
+      if (!result_.violates(violation.invariant)) result_.add(here(violation));
+      result_.stopped |= result_.seen_inside || row->harm != Harm::none;
+      if (row->harm == Harm::blinds) break;
+    }
+  }
+  if (result_.stopped) throw Stopped{};
+}
+
+void Runner::begin(Step& step) {
+  if (options_.on_op) options_.on_op(op_index_);
+  if (options_.on_step) options_.on_step(step);
+  if (op_index_ >= options_.checked_ops) inspector_.before(step);
+  tell([&](Monitor& monitor) { monitor.before(step); });
+}
+
+void Runner::end(Step& step) {
+  result_.operations += step.interrupted ? 0 : 1;
+  excuses_.grant(step, result_.excuses);
+  watched_.scene =
+      step.thrown || op_index_ < options_.checked_ops ? nullptr : inspector_.after(step);
+  tell([&](Monitor& monitor) { monitor.after(step); }, watched_.scene);
+  if (!is_adding_ && !step.status.ok() && !is_oom(step.status) && ++result_.errors == 1)
+    result_.first_error = Remark{op_index_, step.status.message()};
+}
+
+void Runner::worked(Step& step) {
+  if (step.status.ok() && step.notes.empty()) return;
+  tell([&](Monitor& monitor) { monitor.worked(step); });
+}
+
+void Runner::called(const CallRecord& call) {
+  const LoggedCall logged{op_index_, call, result_.operations};
+  if (options_.on_call) options_.on_call(logged);
+  if (options_.log_calls) result_.calls.push_back(logged);
+}
+
+void Runner::play(std::span<const Op> ops, std::size_t index, const std::function<bool()>& go_on) {
+  const auto run = [&](std::size_t i) {
+    app_.run(ops.subspan(i));
+    const bool asks = std::get_if<op::Alloc>(&ops[i]) || std::get_if<op::Probe>(&ops[i]);
+    if (asks && !is_adding_ && is_oom(app_.last.status)) {
+      ++result_.ooms;
+      result_.oom_ops.push_back(op_index_);
+      result_.last_oom = Remark{op_index_, app_.last.status.message()};
+      if (!result_.first_oom) result_.first_oom = result_.last_oom;
+    }
+    tell([&](Monitor& monitor) { monitor.done(ops[i]); });
+  };
+  const auto* repeat = std::get_if<op::Repeat>(&ops[index]);
+  if (repeat == nullptr) return run(index);
+  for (std::uint32_t lap = 1; lap <= repeat->count && (lap == 1 || !go_on || go_on()); ++lap) {
+    for (std::size_t i = index - std::min<std::size_t>(index, repeat->last); i < index; ++i) run(i);
+    tell([&](Monitor& monitor) { monitor.lapped(lap); });
+  }
+}
+
+void Runner::add(const std::vector<Op>& ops, const std::function<bool()>& go_on) {
+  is_adding_ = true;
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    added_.push_back({op_index_, ops[i]});
+    if (options_.on_added) options_.on_added(added_.back());
+    play(ops, i, go_on);
+  }
+  is_adding_ = false;
+}
+
+void Runner::follow_refusal() {
+  for (std::size_t i = 0; i < rows_.size(); ++i) {
+    const std::vector<Op> ops = monitors_[i] ? monitors_[i]->inquiry() : std::vector<Op>{};
+    result_.inquiries[static_cast<int>(rows_[i].invariant)] |= !ops.empty();
+    if (rows_[i].invariant == options_.inquiry) add(ops);
+  }
+}
+
+bool Runner::step() {
+  if (result_.stopped || op_index_ == program_.ops.size()) return false;
+  try {
+    const Op& op = program_.ops[op_index_];
+    play(program_.ops, op_index_);
+    if (const auto* expect = std::get_if<op::Expect>(&op)) {
+      for (const std::string& message : unmet_claims(*expect, watched_))
+        result_.unmet.push_back({op_index_, message});
+    }
+    if (!result_.oom_ops.empty() && result_.oom_ops.back() == op_index_) follow_refusal();
+  } catch (const Stopped&) {
+    return false;
+  }
+  ++op_index_;
+  return !options_.stop_at_oom || result_.ooms == 0;
+}
+
+void Runner::close() {
+  const auto is_fault = [](const Op& op) { return std::holds_alternative<op::Fail>(op); };
+  if (std::any_of(program_.ops.begin(), program_.ops.end(), is_fault)) add({op::Heal{}});
+  for (int device = 0; device < std::ssize(app_.devices); ++device) {
+    if (app_.devices[device].occupied_bytes != 0) add({op::Occupy{0, device}});
+  }
+  if (app_.deferred_frees != 0) add({op::Settle{}});
+  // One trim may serve every device. If it waits on the wrong one, a program's own trim shows that.
+  if (!result_.seen_inside && app_.devices.size() > 1) add(app_.waits_due());
+  std::set<BlockId, std::greater<>> ids;
+  for (const auto& [id, block] : app_.blocks) {
+    if (!block.is_due) ids.insert(id);
+  }
+  for (const BlockId id : ids) add({op::Free{id}});
+  add(watched_.releases());
+  add(watched_.trim());
+  tell([](Monitor& monitor) { monitor.close(); });
+}
+
+RunResult Runner::finish(bool closing) {
+  result_.peak_requested_bytes = app_.requested.peak;
+  result_.driver_calls = app_.mock.calls();
+  result_.faults_fired = app_.mock.faults_fired();
+  result_.stats = watched_.figures;
+  try {
+    if (closing && !result_.stopped) close();
+  } catch (const Stopped&) {
+    result_.leaks_checked = false;
+  }
+  return std::move(result_);
+}
+
+}  // namespace vmmref

@@ -1,0 +1,80 @@
+// What the interpreter tells the monitors.
+#pragma once
+
+#include <algorithm>
+#include <set>
+
+#include "vmmref/oracle_subject.h"
+
+namespace vmmref {
+
+/// A block as the application knows it.
+struct Owned {
+  std::string name;
+  /// In the program's terms, and in the subject's.
+  op::Probe asked;
+  Request request;
+  Grant grant{};
+  Address address = 0;
+  /// Set once its pattern has been queued.
+  Tag tag{};
+  std::uint64_t pins = 0;
+  std::set<Stream> other_streams{};
+  /// Freed by the program, but beneath a newer block of a subject that frees last in, first out.
+  bool is_due = false;
+
+  Address end() const { return address + request.bytes; }
+};
+
+inline bool is_oom(const Status& status) {
+  return status.code() == Status::Code::out_of_memory ||
+         status.code() == Status::Code::out_of_addresses;
+}
+
+/// One call to the subject, or the part of it up to a free by another thread.
+struct Step {
+  enum class Kind { open, allocate, free, retire, compact, trim, dry_run, reset_peaks, other };
+  /// They are part of the ids of crashes and hangs, so they never change.
+  static constexpr std::array kKindNames{"set-up", "alloc",   "free",        "retire", "compact",
+                                         "trim",   "dry-run", "reset-peaks", "call"};
+
+  Kind kind = Kind::other;
+  Request request{};
+  /// The block that is asked for or freed.
+  Owned* block = nullptr;
+  /// For a dry run: how many requests it is about, and the answer.
+  std::size_t batch = 0;
+  std::optional<bool> fits{};
+  Status status{};
+  /// What the call threw, if it did.
+  std::optional<std::string> thrown{};
+  /// The request has failed so far, but the call has not returned; or this is the rest of that.
+  bool interrupted = false;
+  bool resumed = false;
+  bool was_lost = false;
+  std::vector<CallRecord> calls{};
+  /// Whether one of them was made to fail.
+  bool faulted = false;
+  std::vector<Note> notes{};
+  /// How often it waited on the clock.
+  std::uint64_t waits = 0;
+  /// As the subject reported them, and in how many reports.
+  std::vector<Move> moves{};
+  std::uint64_t move_reports = 0;
+  /// The blocks that are new or at a new address, each with the old one or 0.
+  std::vector<std::pair<const Owned*, Address>> arrived{};
+  /// The blocks that it may have harmed.
+  std::vector<const Owned*> suspects{};
+
+  int device() const { return request.device; }
+  std::uint64_t count(Call call) const {
+    return std::count_if(calls.begin(), calls.end(), [&](auto& c) { return c.call == call; });
+  }
+  bool is_request() const { return kind == Kind::allocate && !interrupted && request.bytes != 0; }
+  bool placed() const { return is_request() && status.ok(); }
+  bool refused() const { return is_request() && !status.ok(); }
+  bool moved() const { return arrived.size() > (placed() ? 1 : 0); }
+  bool eventful() const { return !status.ok() || interrupted || faulted || !moves.empty(); }
+};
+
+}  // namespace vmmref

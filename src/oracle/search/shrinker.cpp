@@ -1,0 +1,148 @@
+#include "oracle/search/shrinker.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "program/live_blocks.h"
+#include "program/operations.h"
+
+namespace vmmref {
+namespace {
+
+/// Takes out these operations, also from any `repeat` that they are part of.
+void erase_ops(Program& program, std::size_t begin, std::size_t end) {
+  for (std::size_t i = end; i < program.ops.size(); ++i) {
+    auto* repeat = std::get_if<op::Repeat>(&program.ops[i]);
+    if (repeat != nullptr && i < end + repeat->last)
+      repeat->last -= std::min(end + repeat->last - i, end - begin);
+  }
+  program.ops.erase(program.ops.begin() + static_cast<std::ptrdiff_t>(begin),
+                    program.ops.begin() + static_cast<std::ptrdiff_t>(end));
+}
+
+class Shrinker {
+ public:
+  Shrinker(Program program, const std::function<bool(const Program&)>& still_fails,
+           const std::function<bool()>& keep_going)
+      : best_(std::move(program)), still_fails_(still_fails), keep_going_(keep_going) {}
+
+  Program run() {
+    for (bool progress = true; progress;) {
+      progress = remove_operations();
+      progress |= simplify_header();
+      progress |= simplify_operations();
+      progress |= simplify_everywhere();
+      progress = progress || fold_allocations();
+    }
+    // Last, since a run that goes wrong on a large device can be slow.
+    attempt([](Program& program) { program.capacity_bytes.reset(); });
+    return best_;
+  }
+
+ private:
+  template <class Edit>
+  bool attempt(Edit&& edit) {
+    if (keep_going_ && !keep_going_()) return false;
+    Program candidate = best_;
+    edit(candidate);
+    candidate = normalized(candidate);
+    const bool same = candidate.ops == best_.ops && candidate.config == best_.config &&
+                      candidate.capacity_bytes == best_.capacity_bytes &&
+                      candidate.driver == best_.driver;
+    if (same || !still_fails_(candidate)) return false;
+    best_ = std::move(candidate);
+    return true;
+  }
+
+  /// From the end, in ever smaller chunks. An allocation takes its block's other operations along.
+  bool remove_operations() {
+    bool progress = false;
+    for (std::size_t chunk = std::bit_floor(best_.ops.size()); chunk != 0; chunk /= 2) {
+      for (std::size_t end = best_.ops.size(); end != 0; end -= std::min(chunk, end)) {
+        progress |=
+            attempt([&](Program& program) { erase_ops(program, end - std::min(chunk, end), end); });
+      }
+    }
+    return progress;
+  }
+
+  bool simplify_header() {
+    bool progress = attempt([](Program& program) { program.driver = {}; });
+    progress |= attempt([](Program& program) { program.driver.descending_addresses = false; });
+    progress |= attempt([](Program& program) { program.driver.unusable_bytes = 0; });
+    for (std::size_t start = 0; start < best_.config.size();) {
+      const std::size_t stop = std::min(best_.config.find(',', start), best_.config.size());
+      const bool removed = attempt([&](Program& program) {
+        program.config.erase(start, stop - start + 1);
+        if (program.config.ends_with(',')) program.config.pop_back();
+      });
+      progress |= removed;
+      if (!removed) start = stop + 1;
+    }
+    return progress;
+  }
+
+  bool simplify_operations() {
+    bool progress = false;
+    for (std::size_t i = 0; i < best_.ops.size(); ++i) {
+      for (const Op& simpler : simpler_ops(best_.ops[i])) {
+        if (!attempt([&](Program& program) { program.ops[i] = simpler; })) continue;
+        progress = true;
+        break;
+      }
+    }
+    return progress;
+  }
+
+  /// Takes out blocks that only fill the device: the device shrinks by as much, or an earlier
+  /// block grows.
+  bool fold_allocations() {
+    constexpr std::size_t kMostHosts = 3;
+    bool progress = false;
+    for (std::size_t i = best_.ops.size(); i-- != 0;) {
+      const auto* alloc = i < best_.ops.size() ? std::get_if<op::Alloc>(&best_.ops[i]) : nullptr;
+      if (alloc == nullptr || alloc->bytes >= best_.capacity_bytes.value_or(0)) continue;
+      const Bytes bytes = alloc->bytes;
+      const auto without = [&](auto make_up) {
+        return attempt([&](Program& program) {
+          make_up(program);
+          erase_ops(program, i, i + 1);
+        });
+      };
+      bool done = without([&](Program& program) { *program.capacity_bytes -= bytes / MiB * MiB; });
+      for (std::size_t j = i, hosts = 0; !done && j-- != 0 && hosts < kMostHosts;) {
+        if (!std::holds_alternative<op::Alloc>(best_.ops[j])) continue;
+        ++hosts;
+        done =
+            without([&](Program& program) { std::get<op::Alloc>(program.ops[j]).bytes += bytes; });
+      }
+      progress |= done;
+    }
+    return progress;
+  }
+
+  /// Changes that work only if every operation makes them.
+  bool simplify_everywhere() {
+    const auto everywhere = [&](auto change) {
+      return attempt([&](Program& program) {
+        for (Op& op : program.ops) op = change(op);
+      });
+    };
+    const bool devices = everywhere(on_first_device);
+    const bool streams = everywhere(on_legacy_stream);
+    return devices || streams;
+  }
+
+  Program best_;
+  const std::function<bool(const Program&)>& still_fails_;
+  const std::function<bool()>& keep_going_;
+};
+
+}  // namespace
+
+Program shrink(const Program& program, const std::function<bool(const Program&)>& still_fails,
+               const std::function<bool()>& keep_going) {
+  return Shrinker(without_expectations(program), still_fails, keep_going).run();
+}
+
+}  // namespace vmmref

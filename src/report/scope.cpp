@@ -1,0 +1,108 @@
+#include "report/scope.h"
+
+#include <fmt/format.h>
+
+#include "oracle/monitors/monitor.h"
+#include "vmmref/text.h"
+
+namespace vmmref {
+namespace {
+
+std::string counted(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// Breaks between items, so that a terminal does not break within one.
+std::string listed(std::string line, const std::vector<std::string>& items) {
+  constexpr std::size_t kColumns = 98;
+  std::string text;
+  for (const std::string& item : items) {
+    if (line.size() + item.size() > kColumns) text += std::exchange(line, " ") + "\n";
+    line += " " + item + (&item == &items.back() ? "\n" : ",");
+  }
+  return items.empty() ? "" : text + line;
+}
+
+}  // namespace
+
+void Scope::add(const RunResult& run) {
+  ++programs;
+  if (run.unmodelled) return (void)++unmodelled[run.unmodelled->message];
+  if (run.abandoned) return (void)++abandoned;
+  operations += run.operations;
+  driver_calls += run.driver_calls;
+  faults_fired += run.faults_fired;
+  ooms += run.ooms;
+  ended_early += run.stopped ? 1 : 0;
+  for (std::size_t i = 0; i < judged.size(); ++i) judged[i] += run.judged[i];
+  seen_inside |= run.seen_inside;
+  lacks.insert(run.lacks.begin(), run.lacks.end());
+  std::map<Call, Bytes> bytes;
+  for (const Excuse& excuse : run.excuses) bytes[excuse.call] += excuse.memory_bytes;
+  for (const auto& [call, sum] : bytes)
+    excused[call] = {excused[call].programs + 1, std::max(excused[call].most_bytes, sum)};
+}
+
+std::uint64_t Scope::judged_programs() const {
+  std::uint64_t count = programs - abandoned;
+  for (const auto& [what, unjudged] : unmodelled) count -= unjudged;
+  return count;
+}
+
+std::vector<Scope::Skipped> Scope::skipped() const {
+  std::vector<Skipped> list;
+  std::set<std::string> left = lacks;
+  for (const Need& need : all_needs()) {
+    if (left.erase(std::string(need.function)) != 0)
+      list.push_back({need.what, fmt::format("vmmref_subject_{}", need.function)});
+  }
+  return list;
+}
+
+Scope scope_of(const RunResult& run) {
+  Scope scope;
+  scope.add(run);
+  return scope;
+}
+
+std::string excuse_text(Call call, Bytes most_bytes) {
+  if (call == Call::any) return "all that was on a device which was lost";
+  return fmt::format("{} that a failed {} was about",
+                     most_bytes != 0                ? "up to " + size_text(most_bytes)
+                     : call == Call::free_addresses ? "the addresses"
+                                                    : "the event",
+                     name_of(call));
+}
+
+std::string scope_text(const Scope& scope) {
+  std::vector<std::string> judged;
+  std::vector<std::string> never;
+  for (std::size_t i = 0; i < scope.judged.size(); ++i) {
+    const std::string name(kInvariantNames[i]);
+    scope.judged[i] != 0 ? judged.push_back(fmt::format("{} {}", name, scope.judged[i]))
+                         : never.push_back(name);
+  }
+  std::string text = listed("Times judged:", judged) + listed("Never judged:", never);
+  for (const auto& [what, function] : scope.skipped())
+    text += fmt::format("Skipped: {} (the subject has no {})\n", what, function);
+  for (const auto& [call, excused] : scope.excused) {
+    text += fmt::format("Excused: {}, in {}\n", excuse_text(call, excused.most_bytes),
+                        counted(excused.programs, "program"));
+  }
+  for (const auto& [what, programs] : scope.unmodelled) {
+    text += fmt::format("Not judged: {}. {}.\n", counted(programs, "program"),
+                        unmodelled_text(printable(what)));
+  }
+  if (scope.abandoned != 0) {
+    text += fmt::format(
+        "Not judged: {} that the subject could not be set up for, or that the time "
+        "limit cut off\n",
+        counted(scope.abandoned, "program"));
+  }
+  text += fmt::format("Ran: {}, {}, {}", counted(scope.driver_calls, "driver call"),
+                      counted(scope.faults_fired, "injected fault"), counted(scope.ooms, "OOM"));
+  if (scope.ended_early != 0) text += "; " + counted(scope.ended_early, "program") + " ended early";
+  return text + "\n";
+}
+
+}  // namespace vmmref
