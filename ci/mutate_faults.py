@@ -107,7 +107,8 @@ FAULTS = (
         "failed-set-access-leaks-its-pages",
         "backing.cpp",
         "if (!outcome) return outcome;\n  count_remap(",
-        "if (!outcome && outcome.call == Call::set_access) spares_.resize(spares_.size() - needed);@",
+        "if (!outcome && outcome.call == Call::set_access) "
+        "spares_.resize(spares_.size() - needed); @",
     ),
     Fault(
         "waits-on-the-wrong-device",

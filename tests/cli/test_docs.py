@@ -15,8 +15,8 @@ class Docs(CommandTest):
         run_console_examples(self, needing_torch=False)
 
     def test_the_readme_shows_what_the_demo_runs(self):
-        command = (ROOT / "ci" / "demo.sh").read_text().splitlines()[-1].split(" ", 1)[1]
-        self.assertIn(f"$ vmmref {command}\n", (ROOT / "README.md").read_text())
+        for line in (ROOT / "ci" / "demo.sh").read_text().splitlines()[-2:]:
+            self.assertIn(f"$ vmmref {line.split(' ', 1)[1]}\n", (ROOT / "README.md").read_text())
 
     def test_every_flag_that_they_name_exists(self):
         uses = re.findall(r"vmmref (replay|check|compare|explain|shrink|run) ([^`\n]*)", TEXT)

@@ -34,7 +34,9 @@ struct Walker {
   void walk(op::Expect& /*is never added*/) {}
   void walk(Added& a) { all(a.op_index, a.op); }
   void walk(Remark& r) { all(r.op_index, r.message); }
-  void walk(Violation& v) { all(v.invariant, v.message, v.op_index, v.cause, v.added, v.inquiry); }
+  void walk(Violation& v) {
+    all(v.invariant, v.message, v.op_index, v.cause, v.added, v.inquiry, v.hasty);
+  }
   void walk(Doubt& d) { all(d.where, d.request, d.memory_bytes, d.address_bytes, d.follows_fault); }
   void walk(RunResult& r) {
     all(static_cast<RunCounts&>(r), r.stats, r.first_oom, r.last_oom, r.first_error, r.oom_ops,

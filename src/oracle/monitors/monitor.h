@@ -2,6 +2,7 @@
 #pragma once
 
 #include "oracle/monitors/excuses.h"
+#include "oracle/run/execute.h"
 #include "program/operations.h"
 
 namespace vmmref {
@@ -13,8 +14,7 @@ struct Watched {
   Interpreter& app;
   const Excuses& excuses;
   RunResult& result;
-  /// As in RunOptions.
-  bool patient = true;
+  const RunOptions& options;
   /// By device: the subject's full statistics, or else what was seen between calls.
   std::vector<Stats> figures{};
   /// The insides after the present step, or null if they are not looked at.
@@ -43,7 +43,7 @@ class Monitor {
   virtual void worked(const Step& /*step*/) {}
   /// An operation has ended, or a lap of a `repeat`.
   virtual void done(const Op& /*op*/) {}
-  virtual void lapped(std::uint32_t /*lap*/) {}
+  virtual void lapped(std::uint32_t /*lap*/, std::uint32_t /*of*/) {}
   /// What it would like to follow the request that has just run out of memory.
   virtual std::vector<Op> inquiry() { return {}; }
   /// All has been freed and trimmed, and faults are off.

@@ -36,7 +36,7 @@ struct NoLeakMonitor final : Monitor {
     }
   }
 
-  void lapped(std::uint32_t lap) override {
+  void lapped(std::uint32_t lap, std::uint32_t of) override {
     const Ledger now = total();
     const bool restarts = lap == 1 || !app.is_at_rest() || faults_ != mock.faults_fired();
     const std::uint64_t refusals = std::exchange(refusals_, 0);
@@ -52,9 +52,10 @@ struct NoLeakMonitor final : Monitor {
     if ((!std::has_single_bit(++laps_.count) || laps_.count == 1) && !filled) return;
     laps_.streak = std::exchange(laps_.grew, false) ? laps_.streak + 1 : 0;
     count_judgement();
+    const std::uint32_t needed = run.options.hasty && of >= kLaps ? 16 : kLaps;
     // Users store ids, and a leak that soon fills a subject with no trim has the plain one.
     const char* cause = filled && !traits.abilities.trim && laps_.count <= 72 ? "" : "growth";
-    require(!filled && (laps_.count < kLaps || laps_.streak < 2), {Invariant::no_leak, cause},
+    require(!filled && (laps_.count < needed || laps_.streak < 2), {Invariant::no_leak, cause},
             "the same cycle of allocate and free takes ever more: now {} bytes of memory, {} of "
             "addresses and {} events",
             now.held_bytes, now.address_bytes, now.events);
@@ -62,7 +63,7 @@ struct NoLeakMonitor final : Monitor {
 
   void close() override {
     const Ledger held = total();
-    const bool patient = run.patient && !traits.config;
+    const bool patient = run.options.patient && !traits.config;
     run.result.leaks_checked = traits.abilities.trim;
     for (int device = 0; device < std::ssize(app.devices); ++device) {
       run.result.leaks_checked &= !mock.is_lost(device) && run.excuses.memory_bytes(device) == 0;

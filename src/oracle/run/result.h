@@ -32,9 +32,10 @@ struct Violation {
   /// One word that tells this way of breaking the invariant from others. It is part of a finding's
   /// id, which users store, so it never changes.
   std::string cause{};
-  /// All that had been added by then, and RunOptions::inquiry.
+  /// All that had been added by then, and two of the RunOptions.
   std::vector<Added> added{};
   std::optional<Invariant> inquiry{};
+  bool hasty = false;
   /// What tells a crash or a hang from others: in any build of the subject, and in this one.
   std::string signature{};
   std::uint64_t site = 0;

@@ -22,7 +22,7 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions
       app_(program, factory, options_.gpu, options_.thorough, *this),
       excuses_(program, app_),
       inspector_(app_, options_.thorough),
-      watched_{app_, excuses_, result_, options_.patient, std::vector<Stats>(app_.devices.size())} {
+      watched_{app_, excuses_, result_, options_, std::vector<Stats>(app_.devices.size())} {
   watched_.add = [this](const auto& ops, const auto& go_on) { add(ops, go_on); };
   watched_.here = [this] { return here({}); };
   result_.capacity_bytes = app_.mock.config().capacity_bytes;
@@ -43,6 +43,7 @@ Violation Runner::here(Violation violation) const {
   violation.op_index = op_index_;
   violation.added = added_;
   violation.inquiry = options_.inquiry;
+  violation.hasty = options_.hasty;
   return violation;
 }
 
@@ -107,7 +108,7 @@ void Runner::play(std::span<const Op> ops, std::size_t index, const std::functio
   if (repeat == nullptr) return run(index);
   for (std::uint32_t lap = 1; lap <= repeat->count && (lap == 1 || !go_on || go_on()); ++lap) {
     for (std::size_t i = index - std::min<std::size_t>(index, repeat->last); i < index; ++i) run(i);
-    tell([&](Monitor& monitor) { monitor.lapped(lap); });
+    tell([&](Monitor& monitor) { monitor.lapped(lap, repeat->count); });
   }
 }
 

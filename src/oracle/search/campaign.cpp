@@ -50,6 +50,7 @@ class Campaign {
         search_([this](const Program& program, RunOptions run) {
           run.patience = patience_;
           run.patient = result_.programs % (result_.programs < 96 ? 16 : kPatientOneIn) == 0;
+          run.hasty = hasty_;
           if (run.close) run.inquiry = inquiry_;
           return execute_(program, run);
         }),
@@ -153,6 +154,7 @@ class Campaign {
     std::optional<Finding> finding = reducer.finding(essential);
     if (!finding) {
       if (violation.cause == kAsleep) patience_ = RunOptions{}.patience;
+      hasty_ &= violation.cause != "growth";
       return;
     }
     const bool is_new = !is_known(finding->id, violation.site);
@@ -187,9 +189,10 @@ class Campaign {
   }
 
   const Executor& execute_;
-  /// The same, with less patience until the subject has shown that it sleeps.
+  /// The same, with less patience until the subject has shown that it sleeps, or fills a pool.
   Executor search_;
   std::chrono::milliseconds patience_ = kSearchPatience;
+  bool hasty_ = true;
   const CampaignOptions& options_;
   const Round& round_;
   SeededChoices choices_;

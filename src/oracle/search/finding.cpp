@@ -70,6 +70,7 @@ std::optional<Finding> Reducer::attempt(const Program& program, bool alone, bool
   if (!alone) options.inquiry = violation_.inquiry;
   options.patient = violation_.added_op() != nullptr &&
                     std::holds_alternative<op::Repeat>(*violation_.added_op());
+  options.hasty = violation_.hasty && !finally;
   options.patience = is_hang(violation_) ? kShrinkingPatience : 8 * kShrinkingPatience;
   if (finally)
     options.patience = violation_.cause == kAsleep ? kLongestHonestSleep : std::chrono::seconds(2);
@@ -112,7 +113,7 @@ Program Reducer::shrunk(const Program& program, bool alone) const {
     return (!options_.keep_config || candidate.config == program.config) &&
            attempt(candidate, alone);
   };
-  return shrink(program, still_fails, options_.keep_going);
+  return (alone ? prune : shrink)(program, still_fails, options_.keep_going);
 }
 
 /// A fault may only have kept an operation from happening, or have stood in for a real shortage.
@@ -148,15 +149,17 @@ Program Reducer::without_needless_faults(const Program& program) const {
 }
 
 std::optional<Finding> Reducer::finding(const Program& program) const {
-  // The checks' own operations follow the program as it shrinks. Then they shrink as part of it.
+  // The checks' own operations follow the program as it shrinks. Then they become part of it.
   const Program first = shrunk(program, false);
   std::optional<Finding> found = attempt(without_needless_faults(first), false, true);
-  if (!found && is_hang(violation_)) return std::nullopt;
+  if (!found && (is_hang(violation_) || (violation_.hasty && violation_.cause == "growth")))
+    return std::nullopt;
   if (!found) found = {.violation = violation_, .program = program, .recurs = false};
   if (found->recurs && !found->violation.added.empty()) {
     const Program whole = shrunk(expanded(found->program, found->violation), true);
     // A hang has been waited for in full once, which is enough.
-    if (auto alone = attempt(whole, true, !is_hang(violation_))) found = std::move(alone);
+    std::optional<Finding> alone = attempt(whole, true, !is_hang(violation_));
+    if (alone) found = {alone->violation, whole, alone->calls, found->others};
   }
   found->id = finding_id(found->violation, found->program);
   found->former_id = finding_id(violation_, first);

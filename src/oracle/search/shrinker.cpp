@@ -28,7 +28,7 @@ class Shrinker {
 
   Program run() {
     for (bool progress = true; progress;) {
-      progress = remove_operations();
+      progress = remove_operations(best_.ops.size());
       progress |= simplify_header();
       progress |= simplify_operations();
       progress |= simplify_everywhere();
@@ -38,6 +38,8 @@ class Shrinker {
     attempt([](Program& program) { program.capacity_bytes.reset(); });
     return best_;
   }
+
+  Program prune() { return remove_operations(1), best_; }
 
  private:
   template <class Edit>
@@ -55,9 +57,9 @@ class Shrinker {
   }
 
   /// From the end, in ever smaller chunks. An allocation takes its block's other operations along.
-  bool remove_operations() {
+  bool remove_operations(std::size_t most) {
     bool progress = false;
-    for (std::size_t chunk = std::bit_floor(best_.ops.size()); chunk != 0; chunk /= 2) {
+    for (std::size_t chunk = std::bit_floor(most); chunk != 0; chunk /= 2) {
       for (std::size_t end = best_.ops.size(); end != 0; end -= std::min(chunk, end)) {
         progress |=
             attempt([&](Program& program) { erase_ops(program, end - std::min(chunk, end), end); });
@@ -143,6 +145,11 @@ class Shrinker {
 Program shrink(const Program& program, const std::function<bool(const Program&)>& still_fails,
                const std::function<bool()>& keep_going) {
   return Shrinker(without_expectations(program), still_fails, keep_going).run();
+}
+
+Program prune(const Program& program, const std::function<bool(const Program&)>& still_fails,
+              const std::function<bool()>& keep_going) {
+  return Shrinker(without_expectations(program), still_fails, keep_going).prune();
 }
 
 }  // namespace vmmref

@@ -12,4 +12,8 @@ namespace vmmref {
 Program shrink(const Program& program, const std::function<bool(const Program&)>& still_fails,
                const std::function<bool()>& keep_going = {});
 
+/// Only tries once to take out each operation, for a program that is nearly as short as it can be.
+Program prune(const Program& program, const std::function<bool(const Program&)>& still_fails,
+              const std::function<bool()>& keep_going);
+
 }  // namespace vmmref
