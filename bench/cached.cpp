@@ -16,6 +16,7 @@
 #include "list_best_fit.h"
 #include "trace/load.h"
 #include "vmmref/allocator.h"
+#include "vmmref/subject.h"
 
 namespace vmmref::bench {
 namespace {
@@ -113,24 +114,27 @@ class Torch {
                                  nullptr};
     const Peer peer = prepare_peer("torch");
     load_stand_ins().attach(&host);
-    exports = load_exports({peer.library});
-    if (exports.init(settings) != 0) throw InputError("PyTorch refuses its settings");
+    LibraryFunctions library({peer.library});
+    alloc = reinterpret_cast<decltype(alloc)>(library.find("alloc"));
+    release = reinterpret_cast<decltype(release)>(library.find("free"));
+    trim = reinterpret_cast<decltype(trim)>(library.find("trim"));
+    if (reinterpret_cast<decltype(&vmmref_subject_init)>(library.find("init"))(settings) != 0)
+      throw InputError("PyTorch refuses its settings");
     return peer.title + " " + settings;
   }
-  ~Torch() { exports.trim(0); }
+  ~Torch() { trim(0); }
 
   static Address allocate(Bytes bytes, StreamId id) {
-    return reinterpret_cast<Address>(
-        exports.alloc(bytes, 0, reinterpret_cast<CUstream_st*>(streams[id])));
+    return reinterpret_cast<Address>(alloc(bytes, 0, reinterpret_cast<CUstream_st*>(streams[id])));
   }
-  static void free(Address address) {
-    exports.free(reinterpret_cast<void*>(address), 0, 0, nullptr);
-  }
+  static void free(Address address) { release(reinterpret_cast<void*>(address), 0, 0, nullptr); }
 
  private:
   static inline MockDriver mock{kDevice};
   static inline Streams streams{mock};
-  static inline Exports exports;
+  static inline decltype(&vmmref_subject_alloc) alloc;
+  static inline decltype(&vmmref_subject_free) release;
+  static inline decltype(&vmmref_subject_trim) trim;
 };
 // NOLINTEND(performance-no-int-to-ptr)
 

@@ -41,6 +41,11 @@ std::string canonical_state(Runner& runner, StreamId streams) {
     }
     put(kEnd);
     put(pool.limit / state.page_bytes);
+    for (const Snapshot::Run& island : pool.islands) {
+      put(island.begin / (256 * KiB));
+      put(island.end / (256 * KiB));
+    }
+    put(kEnd);
   }
   for (const auto* runs : {&state.backed, &state.stale}) {
     put(kEnd);

@@ -23,7 +23,7 @@ struct Request {
   int device = 0;
 };
 
-/// A movable allocation. The id is 0 for one of no bytes.
+/// A movable allocation. The id is 0 for one of no bytes; no other is used twice in a process.
 struct Handle {
   std::uint64_t id = 0;
   int device = 0;
@@ -85,6 +85,8 @@ struct Callbacks {
 class DeviceAllocator;
 
 /// Thread-safe, with one lock for each device. No call changes the current device or context.
+/// If the host runs out of memory, a call throws std::bad_alloc and the allocator stays valid: a
+/// request has then taken no block, moves have been reported, and a free never throws.
 class Allocator {
  public:
   /// Configured by VMMREF_ALLOC_CONF. Both constructors throw std::invalid_argument on a wrong
@@ -118,9 +120,9 @@ class Allocator {
   /// Declares that the block which holds `address` is also used on `stream`. Once freed, it is not
   /// reused before that stream's work has finished.
   Status record_stream(Address address, Stream stream, int device = 0);
-  /// Waits for the stream and forgets it; its live blocks pass to the legacy stream. Call this
-  /// before destroying a stream that the allocator has been given, as it may otherwise still record
-  /// on it.
+  /// Waits for the stream and forgets it; its live blocks pass to the legacy stream, which itself
+  /// is only waited for. Call this before destroying a stream that the allocator has been given.
+  /// Otherwise it may still record on it; and if the driver refuses that, waits for the device.
   Status retire_stream(Stream stream, int device = 0);
 
   /// Waits for the device, then slides movable blocks down. Moves made before a failure stand, and
@@ -134,6 +136,10 @@ class Allocator {
   /// driver for the memory that the requests would need, and gives it back.
   Expected<bool> fits(std::span<const PlannedRequest> batch);
 
+  /// Recomputes all that the device's books store twice, in time that grows with the blocks. A
+  /// flaw gives Status::Code::corrupt, and a message that begins with the invariant's name.
+  Status validate(int device = 0) const;
+
   /// These three throw std::out_of_range for a device that does not exist.
   Stats stats(int device = 0) const;
   void reset_peaks(int device = 0);
@@ -141,7 +147,7 @@ class Allocator {
   void take_snapshot(Snapshot& snapshot, int device = 0) const;
 
  private:
-  /// Calls `action` with the device's allocator, or fails if there is no such device.
+  /// Calls `action` with the device's allocator and its lock, or fails if there is no such device.
   template <class Action>
   auto on(int device, Action&& action) const;
 

@@ -42,6 +42,11 @@ struct Config {
   bool usage_log = false;
   bool usage_log_mb = true;
 
+  /// Paddle's ways: the rounded size chooses the pool. With remap off, a growth gets all of its
+  /// pages or fails; and with native_compact on as well, it is by the whole request, or else, once
+  /// that pool alone is compacted, by what the free tail lacks.
+  bool paddle_rules = false;
+
   bool operator==(const Config&) const = default;
 };
 

@@ -74,6 +74,8 @@ class Subject {
   }
   virtual std::optional<Stats> stats(int /*device*/) { return {}; }
   virtual void take_snapshot(Snapshot& /*snapshot*/, int /*device*/) {}
+  /// As Allocator::validate. It is asked now and then, if the inside invariants apply.
+  virtual Status validate(int /*device*/) { return {}; }
 
   /// Whether it has this function of subject.h, named without the prefix, as "free_space".
   virtual bool has_function(std::string_view /*name*/) { return false; }

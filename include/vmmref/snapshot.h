@@ -54,6 +54,12 @@ struct Snapshot {
     // NOLINTNEXTLINE(modernize-use-nullptr): it takes the implicit comparison with 0 for a pointer.
     auto operator<=>(const IndexEntry&) const = default;
   };
+  struct Run {
+    Bytes begin = 0;
+    Bytes end = 0;
+
+    bool operator==(const Run&) const = default;
+  };
   /// An arena: its blocks cover [begin, end), and it can grow up to `limit`.
   struct Pool {
     Bytes begin = 0;
@@ -62,14 +68,12 @@ struct Snapshot {
     std::vector<Block> blocks;
     /// Every block that is not live.
     std::vector<IndexEntry> index;
+    /// Parts of pending blocks that are known to be clean, and that other streams may take.
+    std::vector<Run> islands{};
   };
   struct Page {
     Bytes offset = 0;
     Memory memory = Memory::none;
-  };
-  struct Run {
-    Bytes begin = 0;
-    Bytes end = 0;
   };
   /// The stream's work has finished up to free number `finished`; an unlisted stream's, up to all.
   struct Progress {

@@ -23,6 +23,8 @@ class [[nodiscard]] Status {
     driver_error,
     /// The device's contents are gone. Freeing still works; nothing else on that device does.
     device_lost,
+    /// Only from Allocator::validate: the allocator's books contradict each other.
+    corrupt,
   };
 
   Status() = default;

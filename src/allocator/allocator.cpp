@@ -1,30 +1,86 @@
-// The public class, which only picks the device.
-#include "vmmref/allocator.h"
-
+// The public class: it checks the arguments, and takes the device's lock.
+#include <charconv>
 #include <cstdio>
-#include <map>
-#include <stdexcept>
 
-#include "allocator/device_allocator.h"
+#include "allocator/device.h"
 
 namespace vmmref {
 namespace {
 
+using Device = DeviceAllocator;
+using Lock = Device::Lock;
+using Did = FinishedCall::Kind;
+
 Config accepted(const Expected<Config>& config) {
-  const Status status = config.ok() ? validate(config.value()) : config.status();
+  const Status status = config.ok() ? vmmref::validate(config.value()) : config.status();
   if (!status.ok()) throw std::invalid_argument(status.message());
   return config.value();
+}
+
+std::string hex(Address address) {
+  std::array<char, 16> digits{};
+  return "0x" +
+         std::string(digits.data(), std::to_chars(digits.begin(), digits.end(), address, 16).ptr);
+}
+
+Status check(const Device& own, Stream stream) {
+  if (stream != Stream::per_thread) [[likely]]
+    return {};
+  return own.invalid("the per-thread default stream does not name one stream; create one to use");
+}
+
+Status wrong(const Device& own, Handle handle, const char* what) {
+  return own.invalid("handle " + std::to_string(handle.id) + what);
+}
+
+/// The id stays 0 for no bytes.
+Status serve(Device& own, Lock& lock, const PlannedRequest& planned, Id& id) {
+  const Request& request = planned.request;
+  if (Status status = check(own, request.stream); !status.ok()) return status;
+  if (Status status = own.prepare(); !status.ok() || request.bytes == 0) return status;
+  if ((id = own.heap.take_cached(planned)) == 0) {
+    if (Status status = own.allocate_slowly(lock, planned, id); !status.ok()) return status;
+  }
+  own.tell(Did::allocate, request.stream, own.heap.address(id), own.heap.layout.blocks[id].handle,
+           request.bytes);
+  return {};
+}
+
+Status release(Device& own, Id id, std::uint64_t handle) {
+  const Address address = own.heap.address(id);
+  own.heap.free(id);
+  own.tell(Did::free, Stream::legacy, address, handle);
+  own.wake_waiters();
+  return {};
+}
+
+/// Adds `pins`, which is 1, 0 or -1, and gives the address.
+Expected<Address> add_pins(Device& own, Handle handle, int pins) {
+  if (handle.id == 0) return Address{0};
+  core::Layout& layout = own.heap.layout;
+  const Id id = layout.blocks.entry(handle.id, 0);
+  if (id == 0) return wrong(own, handle, " is not live");
+  if (pins < 0 && layout.blocks[id].pins == 0) return wrong(own, handle, " is not pinned");
+  if (pins != 0) {
+    layout.set_pins(id, layout.blocks[id].pins + pins);
+    if (pins < 0) own.wake_waiters();
+    own.tell(pins > 0 ? Did::pin : Did::unpin, Stream::legacy, own.heap.address(id), handle.id);
+  }
+  return own.heap.address(id);
 }
 
 }  // namespace
 
 template <class Action>
 auto Allocator::on(int device, Action&& action) const {
-  using Answer = decltype(action(*devices_.front()));
-  if (static_cast<std::size_t>(device) < devices_.size()) return action(*devices_[device]);
-  return Answer(Status(Status::Code::invalid_argument,
-                       "there is no device " + std::to_string(device) + "; the driver has " +
-                           std::to_string(devices_.size())));
+  using Answer = std::invoke_result_t<Action, Device&, Lock&>;
+  if (static_cast<std::size_t>(device) >= devices_.size()) [[unlikely]] {
+    return Answer(Status(Status::Code::invalid_argument,
+                         "there is no device " + std::to_string(device) + "; the driver has " +
+                             std::to_string(devices_.size())));
+  }
+  Lock lock(devices_[device]->mutex);
+  return action(*devices_[device], lock);
 }
 
 Allocator::Allocator(Driver& driver) : Allocator(driver, accepted(config_from_environment())) {}
@@ -32,7 +88,8 @@ Allocator::Allocator(Driver& driver) : Allocator(driver, accepted(config_from_en
 Allocator::Allocator(Driver& driver, const Config& config, Callbacks callbacks)
     : config_(accepted(config)), callbacks_(std::move(callbacks)) {
   for (int device = 0; device < driver.device_count(); ++device) {
-    devices_.push_back(std::make_unique<DeviceAllocator>(driver, device, config_, callbacks_));
+    devices_.push_back(
+        std::make_unique<Device>(Context{&driver, device, config_}, callbacks_, devices_));
   }
 }
 
@@ -43,79 +100,146 @@ Allocator::~Allocator() {
 }
 
 Status Allocator::open(int device) {
-  return on(device, [](DeviceAllocator& own) { return own.open(); });
+  return on(device, [](Device& own, Lock&) { return own.prepare(); });
 }
 
 Expected<Address> Allocator::allocate(const Request& request) {
-  DeviceAllocator::Allocation allocation;
-  Status status = on(request.device, [&](DeviceAllocator& own) {
-    return own.allocate(request, false, allocation);
+  return on(request.device, [&](Device& own, Lock& lock) -> Expected<Address> {
+    Id id = 0;
+    if (Status status = serve(own, lock, {request, false}, id); !status.ok()) return status;
+    return id == 0 ? 0 : own.heap.address(id);
   });
-  if (!status.ok()) return status;
-  return allocation.address;
 }
 
 Expected<Handle> Allocator::allocate_movable(const Request& request) {
-  DeviceAllocator::Allocation allocation;
-  Status status = on(request.device,
-                     [&](DeviceAllocator& own) { return own.allocate(request, true, allocation); });
-  if (!status.ok()) return status;
-  return Handle{allocation.handle, request.device};
+  return on(request.device, [&](Device& own, Lock& lock) -> Expected<Handle> {
+    Id id = 0;
+    if (Status status = serve(own, lock, {request, true}, id); !status.ok()) return status;
+    return Handle{own.heap.layout.blocks[id].handle, request.device};
+  });
 }
 
 Status Allocator::free(Address address, int device) {
-  return on(device, [&](DeviceAllocator& own) { return own.free({address, 0}); });
+  return on(device, [&](Device& own, Lock&) -> Status {
+    if (address == 0) return {};
+    if (const Id id = own.heap.layout.blocks.entry(0, address - own.heap.backing.base)) [[likely]]
+      return release(own, id, 0);
+    const Id id = own.heap.holder(address);
+    if (id == 0 || own.heap.address(id) != address)
+      return own.invalid("no live block starts at " + hex(address));
+    return own.invalid("the block at " + hex(address) + " is movable; free it by its handle");
+  });
 }
 
 Status Allocator::free(Handle handle) {
-  return on(handle.device, [&](DeviceAllocator& own) { return own.free({0, handle.id}); });
+  return on(handle.device, [&](Device& own, Lock&) -> Status {
+    if (handle.id == 0) return {};
+    const Id id = own.heap.layout.blocks.entry(handle.id, 0);
+    return id != 0 ? release(own, id, handle.id) : wrong(own, handle, " is not live");
+  });
 }
 
 Expected<Address> Allocator::address(Handle handle) const {
-  return on(handle.device, [&](DeviceAllocator& own) { return own.pin(handle.id, 0); });
+  return on(handle.device, [&](Device& own, Lock&) { return add_pins(own, handle, 0); });
 }
 
 Expected<Address> Allocator::pin(Handle handle) {
-  return on(handle.device, [&](DeviceAllocator& own) { return own.pin(handle.id, 1); });
+  return on(handle.device, [&](Device& own, Lock&) { return add_pins(own, handle, 1); });
 }
 
 Status Allocator::unpin(Handle handle) {
-  return on(handle.device, [&](DeviceAllocator& own) { return own.pin(handle.id, -1); }).status();
+  return on(handle.device, [&](Device& own, Lock&) { return add_pins(own, handle, -1).status(); });
 }
 
 Status Allocator::record_stream(Address address, Stream stream, int device) {
-  return on(device, [&](DeviceAllocator& own) { return own.record_stream(address, stream); });
+  return on(device, [&](Device& own, Lock&) -> Status {
+    if (Status status = check(own, stream); !status.ok() || address == 0) return status;
+    const Id id = own.heap.holder(address);
+    if (id == 0) return own.invalid("no live block holds " + hex(address));
+    Block& block = own.heap.layout.blocks[id];
+    own.heap.layout.lanes.refresh(block);
+    if (stream == block.stream || std::ranges::count(block.other_streams, stream) != 0) return {};
+    own.heap.layout.lanes.open(stream);
+    block.other_streams.push_back(stream);
+    own.tell(Did::record_stream, stream, own.heap.address(id), block.handle);
+    return {};
+  });
 }
 
 Status Allocator::retire_stream(Stream stream, int device) {
-  return on(device, [&](DeviceAllocator& own) { return own.retire_stream(stream); });
+  return on(device, [&](Device& own, Lock& lock) {
+    if (Status status = check(own, stream); !status.ok()) return status;
+    return own.heap.is_open && !own.heap.context.loss ? own.retire(lock, stream) : own.status({});
+  });
 }
 
 Expected<std::vector<Move>> Allocator::compact(int device) {
-  return on(device, [](DeviceAllocator& own) { return own.compact(); });
+  return on(device, [](Device& own, Lock& lock) -> Expected<std::vector<Move>> {
+    if (Status status = own.prepare(); !status.ok()) return status;
+    std::vector<Move> moves;
+    Outcome outcome = own.drain(lock);
+    if (outcome) outcome = own.compact(0, own.heap.pool_count(), moves);
+    (void)own.heap.tidy();
+    own.tell(Did::compact);
+    if (!outcome && outcome.kind != Outcome::Kind::no_addresses) return own.status(outcome);
+    return moves;
+  });
 }
 
 Status Allocator::trim(int device) {
-  return on(device, [](DeviceAllocator& own) { return own.trim(); });
+  return on(device, [](Device& own, Lock& lock) {
+    if (!own.heap.is_open || own.heap.context.loss) return own.status({});
+    Outcome outcome = own.drain(lock);
+    if (outcome) outcome = own.heap.trim();
+    own.tell(Did::trim);
+    own.wake_waiters();
+    return own.status(outcome);
+  });
 }
 
 Expected<bool> Allocator::fits(std::span<const PlannedRequest> batch) {
   std::map<int, std::vector<PlannedRequest>> by_device;
   for (const PlannedRequest& planned : batch) by_device[planned.request.device].push_back(planned);
-  for (const auto& part : by_device) {
-    Expected<bool> answer =
-        on(part.first, [&](DeviceAllocator& own) { return own.fits(part.second); });
+  for (auto& part : by_device) {
+    Expected<bool> answer = on(part.first, [&](Device& own, Lock& lock) -> Expected<bool> {
+      for (const PlannedRequest& planned : part.second) {
+        if (Status status = check(own, planned.request.stream); !status.ok()) return status;
+      }
+      if (Status status = own.prepare(); !status.ok()) return status;
+      std::erase_if(part.second,
+                    [](const PlannedRequest& each) { return each.request.bytes == 0; });
+      return own.fits(lock, part.second);
+    });
     if (!answer.ok() || !answer.value()) return answer;
   }
   return true;
 }
 
-Stats Allocator::stats(int device) const { return devices_.at(device)->stats(); }
+Status Allocator::validate(int device) const {
+  return on(device, [](Device& own, Lock&) {
+    const char* flaw = own.heap.flaw();
+    return flaw == nullptr ? Status{} : Status{Status::Code::corrupt, flaw};
+  });
+}
 
-void Allocator::reset_peaks(int device) { devices_.at(device)->reset_peaks(); }
+Stats Allocator::stats(int device) const {
+  const Lock lock(devices_.at(device)->mutex);
+  return devices_[device]->heap.context.stats;
+}
+
+void Allocator::reset_peaks(int device) {
+  const Lock lock(devices_.at(device)->mutex);
+  Stats& stats = devices_[device]->heap.context.stats;
+  for (Gauge* gauge : {&stats.requested_bytes, &stats.allocated_bytes, &stats.reserved_bytes}) {
+    gauge->peak = gauge->current;
+  }
+  devices_[device]->tell(Did::reset_peaks);
+}
 
 void Allocator::take_snapshot(Snapshot& snapshot, int device) const {
-  devices_.at(device)->take_snapshot(snapshot);
+  const Lock lock(devices_.at(device)->mutex);
+  devices_[device]->heap.describe(snapshot);
+  devices_[device]->tell(Did::take_snapshot);
 }
 
 }  // namespace vmmref

@@ -1,146 +1,131 @@
 #include "allocator/backing.h"
 
-namespace vmmref {
+#include <cstring>
 
-Outcome Backing::reserve(Context& context, std::uint64_t pages) {
-  const Outcome outcome = context.check(
-      Call::reserve, context.driver->reserve(context.device, pages * page_.bytes, 0, 0, base_));
-  if (outcome) reservation_ = {0, pages};
-  return outcome;
+namespace vmmref::core {
+
+std::uint64_t Backing::top(Pages pages, bool backed) const {
+  const bool is_second = pages.begin >= room;
+  const std::vector<char>& flags = tables[is_second].is_backed;
+  const std::uint64_t first = is_second ? room : 0, end = std::min(pages.end, first + flags.size());
+  if (!backed && end < pages.end) return pages.end;
+  if (end <= pages.begin) return pages.begin;
+  const void* found = memrchr(&flags[pages.begin - first], backed, end - pages.begin);
+  return found == nullptr ? pages.begin
+                          : first + 1 + (static_cast<const char*>(found) - flags.data());
 }
 
-Outcome Backing::free_addresses(Context& context) {
-  const Bytes bytes = page_.span(reservation_).size();
-  const Outcome outcome = context.check(
-      Call::free_addresses, context.driver->free_addresses(context.device, base_, bytes));
-  if (outcome) *this = Backing(page_);
-  return outcome;
+std::vector<Pages> Backing::runs(Pages pages, bool backed, std::uint64_t most) const {
+  std::vector<Pages> found;
+  while (most != 0 && (pages.end = top(pages, backed)) > pages.begin) {
+    const std::uint64_t lowest = pages.end - std::min(most, pages.count());
+    found.push_back({top({lowest, pages.end}, !backed), pages.end});
+    most -= found.back().count();
+    pages.end = found.back().begin;
+  }
+  return found;
+}
+
+/// With no handles, strikes the pages.
+void Backing::enter(Pages pages, const Memory* handles) {
+  Table& table = tables[pages.begin / room];
+  std::fill_n(&table.is_backed[pages.begin % room], pages.count(), handles != nullptr);
+  if (handles != nullptr) std::copy_n(handles, pages.count(), &table.handles[pages.begin % room]);
+  table.count += handles != nullptr ? pages.count() : -pages.count();
 }
 
 Outcome Backing::gather(Context& context, std::uint64_t count) {
   Gauge& reserved = context.stats.reserved_bytes;
-  while (spares_.size() < count) {
-    if (const Outcome outcome = context.allows(reserved.current + page_.bytes); !outcome) {
-      return outcome;
-    }
+  while (spares.size() < count) {
+    make_room(spares, 1);
     Memory memory = Memory::none;
-    const Result result = context.driver->create(context.device, page_.bytes, memory);
-    if (const Outcome outcome = context.check(Call::create, result); !outcome) return outcome;
-    spares_.push_back(memory);
-    std::swap(spares_.back(), spares_[fresh_++]);
-    reserved.add(page_.bytes);
+    Outcome outcome = context.allows(reserved.current + page.bytes);
+    if (outcome && context.obtain) outcome = context.obtain(reserved.current + page.bytes);
+    if (outcome) outcome = context.call(Call::create, &Driver::create, page.bytes, memory);
+    if (!outcome) return outcome;
+    spares.push_back(memory);
+    std::swap(spares.back(), spares[fresh++]);
+    reserved.add(page.bytes);
   }
   return {};
 }
 
 Outcome Backing::unmap(Context& context, Pages pages) const {
-  const Span span = page_.span(pages);
-  return context.check(Call::unmap,
-                       context.driver->unmap(context.device, base_ + span.begin, span.size()));
+  const Span span = page.span(pages);
+  return context.call(Call::unmap, &Driver::unmap, base + span.begin, span.size());
 }
 
 Outcome Backing::unmap_stale(Context& context) {
-  for (const Pages run : stale_.all()) {
-    if (const Outcome outcome = unmap(context, run); !outcome) return outcome;
-    stale_.remove(run);
+  for (; !stale.empty(); stale.pop_back()) {
+    if (stale.back().count() == 0) continue;
+    if (const Outcome outcome = unmap(context, stale.back()); !outcome) return outcome;
   }
   return {};
 }
 
-std::vector<Memory> Backing::handles_of(Pages pages) const {
-  std::vector<Memory> handles;
-  for (auto it = handles_.find(pages.begin); handles.size() < pages.count(); ++it) {
-    handles.push_back(it->second);
+Outcome Backing::vacate(Context& context, const std::vector<Pages>& runs) {
+  make_room(spares, count(runs));
+  for (const Pages run : runs) {
+    if (const Outcome outcome = unmap(context, run); !outcome) return outcome;
+    for (std::uint64_t at = run.begin; at < run.end; ++at) spares.push_back(handle(at));
+    enter(run, nullptr);
   }
-  return handles;
-}
-
-void Backing::forget(Pages pages) {
-  handles_.erase(handles_.find(pages.begin), handles_.lower_bound(pages.end));
-  backed_.remove(pages);
-}
-
-Outcome Backing::vacate(Context& context, Pages pages) {
-  if (const Outcome outcome = unmap(context, pages); !outcome) return outcome;
-  for (const Memory memory : handles_of(pages)) spares_.push_back(memory);
-  forget(pages);
   return {};
 }
 
 Outcome Backing::install(Context& context, const std::vector<Pages>& runs,
-                         std::span<const Memory> handles) {
+                         std::span<const Memory> handles, std::uint64_t remapped) {
   if (const Outcome outcome = unmap_stale(context); !outcome) return outcome;
-  Driver& driver = *context.driver;
+  make_room(stale, runs.size());
+  Table& table = tables[runs.front().begin / room];
+  table.handles.resize(std::max(table.handles.size(), (runs.front().end - 1) % room + 1));
+  table.is_backed.resize(table.handles.size());
   auto handle = handles.begin();
-  for (const Pages run : runs) {
-    for (std::uint64_t page = run.begin; page < run.end; ++page) {
-      const Address address = base_ + page * page_.bytes;
-      const Result mapped = driver.map(context.device, address, page_.bytes, 0, *handle++);
-      if (const Outcome outcome = context.check(Call::map, mapped); !outcome) return outcome;
-      stale_.add({page, page + 1});
+  for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
+    stale.push_back({run->begin, run->begin});
+    for (std::uint64_t& at = stale.back().end; at < run->end; ++at) {
+      const Outcome outcome =
+          context.call(Call::map, &Driver::map, base + at * page.bytes, page.bytes, 0, *handle++);
+      if (!outcome) return outcome;
     }
-    const Span span = page_.span(run);
-    const Result opened = driver.set_access(context.device, base_ + span.begin, span.size());
-    if (const Outcome outcome = context.check(Call::set_access, opened); !outcome) return outcome;
+    const Span span = page.span(*run);
+    const Outcome outcome =
+        context.call(Call::set_access, &Driver::set_access, base + span.begin, span.size());
+    if (!outcome) return outcome;
   }
-
-  handle = handles.begin();
-  for (const Pages run : runs) {
-    for (std::uint64_t page = run.begin; page < run.end; ++page) handles_.emplace(page, *handle++);
-    stale_.remove(run);
-    backed_.add(run);
-  }
+  for (; !stale.empty(); stale.pop_back()) enter(stale.back(), &*(handle -= stale.back().count()));
+  context.stats.remaps += remapped != 0 ? 1 : 0;
+  context.stats.remapped_bytes += remapped * page.bytes;
   return {};
 }
 
 Outcome Backing::back(Context& context, const std::vector<Pages>& runs) {
-  const std::uint64_t needed = count(runs);
-  const Outcome outcome = install(context, runs, std::span(spares_).last(needed));
-  if (!outcome) return outcome;
-  count_remap(context, std::min(needed, spares_.size() - fresh_));
-  spares_.resize(spares_.size() - needed);
-  fresh_ = std::min(fresh_, spares_.size());
-  return {};
-}
-
-void Backing::count_remap(Context& context, std::uint64_t pages) const {
-  context.stats.remaps += pages != 0 ? 1 : 0;
-  context.stats.remapped_bytes += pages * page_.bytes;
+  const std::uint64_t needed = count(runs), used = std::min(needed, spares.size() - fresh);
+  const Outcome outcome = install(context, runs, std::span(spares).last(needed), used);
+  if (outcome) spares.resize(spares.size() - needed);
+  fresh = std::min(fresh, spares.size());
+  return outcome;
 }
 
 Outcome Backing::rehome(Context& context, Pages from, Pages to) {
-  if (const Outcome outcome = install(context, {to}, handles_of(from)); !outcome) return outcome;
-  forget(from);
-  stale_.add(from);
-  count_remap(context, from.count());
+  std::vector<Memory> handles;
+  for (std::uint64_t at = from.begin; at < from.end; ++at) handles.push_back(handle(at));
+  if (const Outcome outcome = install(context, {to}, handles, to.count()); !outcome) return outcome;
+  enter(from, nullptr);
+  stale.push_back(from);
   return {};
 }
 
 Outcome Backing::tidy(Context& context) {
   // In this order: a handle that is still mapped somewhere would keep its memory when released.
   if (const Outcome outcome = unmap_stale(context); !outcome) return outcome;
-  for (; !spares_.empty(); spares_.pop_back()) {
-    const Result result = context.driver->release(context.device, spares_.back());
-    if (const Outcome outcome = context.check(Call::release, result); !outcome) return outcome;
-    context.stats.reserved_bytes.current -= page_.bytes;
-    fresh_ = std::min(fresh_, spares_.size() - 1);
+  for (; !spares.empty(); spares.pop_back()) {
+    const Outcome outcome = context.call(Call::release, &Driver::release, spares.back());
+    if (!outcome) return outcome;
+    context.stats.reserved_bytes.current -= page.bytes;
+    fresh = std::min(fresh, spares.size() - 1);
   }
   return {};
 }
 
-void Backing::describe(Snapshot& snapshot) const {
-  const auto list = [&](const PageSet& set, std::vector<Snapshot::Run>& runs) {
-    runs.clear();
-    for (const Pages run : set.all()) runs.push_back({page_.span(run).begin, page_.span(run).end});
-  };
-  snapshot.base = base_;
-  snapshot.page_bytes = page_.bytes;
-  snapshot.pages.clear();
-  for (const auto& [page, memory] : handles_)
-    snapshot.pages.push_back({page * page_.bytes, memory});
-  list(backed_, snapshot.backed);
-  list(stale_, snapshot.stale);
-  snapshot.spares = spares_;
-}
-
-}  // namespace vmmref
+}  // namespace vmmref::core

@@ -36,12 +36,13 @@ constexpr std::array<Number, 10> kNumbers{{
     {"limit", &Config::limit_bytes, true, 0, 64 * TiB},
 }};
 
-constexpr std::array<std::pair<std::string_view, bool Config::*>, 5> kSwitches{{
+constexpr std::array<std::pair<std::string_view, bool Config::*>, 6> kSwitches{{
     {"remap", &Config::remap},
     {"native_compact", &Config::native_compact},
     {"system_path", &Config::system_path},
     {"usage_log", &Config::usage_log},
     {"usage_log_mb", &Config::usage_log_mb},
+    {"paddle_rules", &Config::paddle_rules},
 }};
 
 /// Other allocators' spellings.
@@ -111,7 +112,11 @@ Status set_fraction(Config& config, std::string_view text) {
 }
 
 Status set_preset(Config& config, std::string_view name) {
-  if (lower_case(name) != "paddle") return wrong("preset", name, "paddle");
+  const bool is_native = lower_case(name) == "paddle-native";
+  if (!is_native && lower_case(name) != "paddle")
+    return wrong("preset", name, "paddle or paddle-native");
+  if (is_native) config.remap = false, config.native_compact = true;
+  config.paddle_rules = true;
   config.alignment_bytes = 256;
   config.min_split_bytes = 512;
   config.growth_padding_bytes = 256;

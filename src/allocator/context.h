@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <vector>
 
 #include "vmmref/config.h"
 #include "vmmref/driver.h"
@@ -8,6 +10,12 @@
 #include "vmmref/stats.h"
 
 namespace vmmref {
+
+/// Whatever changes the books takes its host memory first, so that std::bad_alloc changes nothing.
+template <class T>
+void make_room(std::vector<T>& items, std::size_t more) {
+  if (items.size() + more > items.capacity()) items.reserve(2 * items.size() + more);
+}
 
 /// How a step inside the allocator ended.
 struct [[nodiscard]] Outcome {
@@ -32,6 +40,14 @@ struct Context {
   Stats stats{};
   /// The first call that gave a sticky code.
   std::optional<Outcome> loss{};
+  /// Set in a dry run, which only pretends to call the driver. Only the driver knows what it has
+  /// left, so this has the true heap acquire as much memory as the pretended one would.
+  std::function<Outcome(Bytes)> obtain{};
+
+  template <class Function, class... Arguments>
+  Outcome call(Call name, Function function, Arguments&&... arguments) {
+    return obtain ? Outcome{} : check(name, (driver->*function)(device, arguments...));
+  }
 
   /// Every driver result passes through here, so that no sticky code goes unseen.
   Outcome check(Call call, Result result) {

@@ -3,8 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
-#include <vector>
 
 #include "vmmref/driver.h"
 
@@ -44,25 +42,5 @@ struct PageSize {
   }
   Span span(Pages pages) const { return {pages.begin * bytes, pages.end * bytes}; }
 };
-
-/// A set of pages, kept as runs. Invariant: runs are not empty, and no two touch.
-class PageSet {
- public:
-  /// None of the pages may be in the set.
-  void add(Pages pages);
-  /// All of the pages must be in the set.
-  void remove(Pages pages);
-  bool contains(Pages pages) const;
-  /// The runs of `pages` that are in the set, and those that are not, in order.
-  std::vector<Pages> present(Pages pages) const;
-  std::vector<Pages> absent(Pages pages) const;
-  std::vector<Pages> all() const { return present({0, ~std::uint64_t{0}}); }
-
- private:
-  /// From a run's end to its beginning, so that upper_bound finds the run that holds a page.
-  std::map<std::uint64_t, std::uint64_t> runs_;
-};
-
-std::uint64_t count(const std::vector<Pages>& runs);
 
 }  // namespace vmmref

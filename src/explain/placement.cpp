@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "allocator/arena.h"
+#include "allocator/layout.h"
 #include "program/overloaded.h"
 #include "vmmref/allocator.h"
 
@@ -14,46 +14,43 @@ namespace {
 /// An arena with no driver beneath it, which counts the pages that live blocks touch.
 class PageCounter {
  public:
-  explicit PageCounter(Bytes page_bytes) : page_{page_bytes}, arena_(empty_arena()) {}
+  explicit PageCounter(Bytes page_bytes) : page_{page_bytes} { trim(); }
 
   Span take(Bytes bytes) {
     const Bytes size = round_up(bytes, Config{}.alignment_bytes);
-    const Arena::Spot spot = arena_.find(size, Stream::legacy);
-    pages_ += pages_only_of(spot.span);
-    arena_.take(spot, Stream::legacy);
+    const auto spot = layout_.find(0, size, layout_.prepare(Stream::legacy));
+    pages_ += pages_only_of(layout_.take(spot, {bytes}, 0));
     allocated_.add(size);
     most_pages_ = std::max(most_pages_, pages_);
     return spot.span;
   }
 
   void give_back(Span span) {
-    arena_.free(span.begin, 1);
-    pages_ -= pages_only_of(span);
+    const core::Id id = layout_.blocks.entry(0, span.begin);
+    pages_ -= pages_only_of(id);
+    layout_.free(id);
     allocated_.current -= span.size();
   }
 
   void trim() {
-    if (allocated_.current == 0) arena_ = empty_arena();
+    if (allocated_.current != 0) return;
+    layout_ = {page_};
+    layout_.set_room(4 * kLargestSize);
   }
 
   Bytes floor_bytes() const { return most_pages_ * page_.bytes; }
   Bytes packed_bytes() const { return round_up(allocated_.peak, page_.bytes); }
 
  private:
-  Arena empty_arena() const { return {{0, 4 * kLargestSize}, {page_}}; }
-
-  /// For a span that is not live: the pages that it touches and no live block does.
-  std::uint64_t pages_only_of(Span span) const {
-    const Pages pages = page_.touched(span);
-    const Span whole = page_.span(pages);
-    const bool shares_first =
-        whole.begin < span.begin && arena_.has_live({whole.begin, span.begin});
-    const bool shares_last = span.end < whole.end && arena_.has_live({span.end, whole.end});
-    return pages.count() - std::min<std::uint64_t>(pages.count(), shares_first + shares_last);
+  /// The pages that this live block touches, and no other.
+  std::uint64_t pages_only_of(core::Id id) const {
+    const Span whole = page_.span(page_.touched(layout_.blocks[id].span()));
+    const Span own = layout_.surroundings(id);
+    return page_.within({std::max(whole.begin, own.begin), std::min(whole.end, own.end)}).count();
   }
 
   PageSize page_;
-  Arena arena_;
+  core::Layout layout_;
   Gauge allocated_;
   std::uint64_t pages_ = 0;
   std::uint64_t most_pages_ = 0;

@@ -50,6 +50,7 @@ class ReferenceSubject : public Subject {
   }
   std::optional<Stats> stats(int device) override { return own_.stats(device); }
   void take_snapshot(Snapshot& state, int device) override { own_.take_snapshot(state, device); }
+  Status validate(int device) override { return own_.validate(device); }
 
   const Allocator& allocator() const { return own_; }
 

@@ -6,7 +6,6 @@
 #include <deque>
 #include <mutex>
 
-#include "allocator/free_space.h"
 #include "plugin/device_memory.h"
 #include "plugin/guest_driver.h"
 #include "plugin/torch_error.h"
@@ -151,10 +150,14 @@ void vmmref_subject_free_space(int device, size_t* total, size_t* largest) {
   (void)process().on(device).wait_for_frees();
   Snapshot snapshot;
   process().allocator.take_snapshot(snapshot, device);
-  const OomReport report = measure_free_space(snapshot, false);
   const FreeBlocks pooled = process().on(device).free_in_pools();
-  *total = report.total_free_bytes + pooled.total_bytes;
-  *largest = std::max(report.max_free_bytes, pooled.largest_bytes);
+  *total = pooled.total_bytes;
+  *largest = pooled.largest_bytes;
+  if (snapshot.pools.empty()) return;
+  for (const Block& block : snapshot.pools.front().blocks) {
+    *total += block.is_free() ? block.size : 0;
+    *largest = std::max(*largest, block.is_free() ? block.size : 0);
+  }
 }
 
 void* vmmref_subject_pool_alloc(int pool, size_t bytes, int device, CUstream_st* stream) {

@@ -9,7 +9,7 @@
 namespace vmmref {
 
 /// The binary form stores indices into these, so entries may be added at the end and never changed.
-inline constexpr std::array<std::string_view, 28> kTrialSettings{"remap:False",
+inline constexpr std::array<std::string_view, 29> kTrialSettings{"remap:False",
                                                                  "native_compact:False",
                                                                  "segment_size_mb:4",
                                                                  "segment_size_mb:5",
@@ -36,7 +36,8 @@ inline constexpr std::array<std::string_view, 28> kTrialSettings{"remap:False",
                                                                  "per_process_memory_fraction:0.75",
                                                                  "system_path:True",
                                                                  "preset:paddle",
-                                                                 "limit:1MiB"};
+                                                                 "limit:1MiB",
+                                                                 "preset:paddle-native"};
 
 /// Likewise.
 inline constexpr std::array<Result, 6> kTrialCodes{Result::out_of_memory, Result::unknown,

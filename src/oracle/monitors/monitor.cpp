@@ -31,6 +31,7 @@ std::span<const MonitorRow> monitor_rows() {
       {terminates, check_effort},
       {stats, check_figures},
       {no_leak, check_holdings},
+      {tiling, check_books},
       {oom_report, watch_oom_report, Harm::none, "free_space"},
       {honest_oom, watch_honest_oom, Harm::none},
       {honest_oom, watch_fresh_start, Harm::none},

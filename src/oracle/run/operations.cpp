@@ -148,7 +148,7 @@ void Interpreter::retire(const op::OnStream& op) {
   last.device = op.device;
   last.status = call(Kind::retire, op.device, [&] {
     const std::optional<Status> status = subject->retire_stream(old, op.device);
-    retired = status && status->ok();
+    retired = status && status->ok() && old != Stream::legacy;
     for (auto& [id, block] : blocks) {
       if (!retired || block.request.device != op.device) continue;
       if (block.request.stream == old) block.request.stream = Stream::legacy;
@@ -157,7 +157,7 @@ void Interpreter::retire(const op::OnStream& op) {
     }
     return status.value_or(Status{});
   });
-  if (!retired || old == Stream::legacy) return;
+  if (!retired) return;
   const OwnCalls own(mock);
   devices.at(op.device).streams.at(op.stream) = Stream::legacy;
   queue(driver.destroy_stream(op.device, old));

@@ -22,19 +22,21 @@ bool same_place(const Block& a, const Block& b) {
 void compare(const model::Pool& expected, const model::Pool& real) {
   const auto [want, got] = std::mismatch(expected.blocks.begin(), expected.blocks.end(),
                                          real.blocks.begin(), real.blocks.end(), same_place);
-  if (want == expected.blocks.end() && got == real.blocks.end()) return;
-  require(false, Invariant::best_fit, "the model has {} where the allocator has {}",
-          want == expected.blocks.end() ? "the arena's end" : describe(*want),
-          got == real.blocks.end() ? "the arena's end" : describe(*got));
+  if (want != expected.blocks.end() || got != real.blocks.end()) {
+    require(false, Invariant::best_fit, "the model has {} where the allocator has {}",
+            want == expected.blocks.end() ? "the arena's end" : describe(*want),
+            got == real.blocks.end() ? "the arena's end" : describe(*got));
+  }
+  require(expected.islands == real.islands, Invariant::best_fit,
+          "the allocator's {} islands are not the model's {}", real.islands.size(),
+          expected.islands.size());
 }
 
 /// The pools start empty, and as large as was asked unless the driver could not give twice as much.
 void start_pools(const Scene& scene, Pools& pools) {
   const Bytes page = scene.state.page_bytes;
   const Bytes room = scene.state.pools[0].limit;
-  const Bytes setting = scene.config.address_reservation_bytes;
-  const Bytes wanted =
-      model::rounded(setting == 0 ? std::max(TiB, scene.total_bytes() * 16) : setting, page);
+  const Bytes wanted = scene.wanted_room();
   const bool refused =
       scene.step.faulted || !scene.mock.can_reserve((room + page) * scene.pool_count());
   require(room == wanted || (room < wanted && refused), Invariant::best_fit,
@@ -120,12 +122,22 @@ void check_reaped(const Scene& scene, const Pools& pools) {
 void place(const Scene& scene, Pools& pools) {
   const Step& step = scene.step;
   model::Pool& pool = pools[scene.request_pool()];
-  const auto choice = scene.choose(pools);
+  auto choice = scene.choose(pools);
+  if (scene.grows_as_paddle() && scene.config.native_compact && step.moves.empty()) {
+    // The first growth is by the whole request, if there are the pages for that.
+    const auto whole = scene.choose(pools, true);
+    const Snapshot& after = scene.state;
+    const std::uint64_t pages =
+        after.pages.size() + (whole.arena_end - choice.arena_end) / after.page_bytes;
+    if (after.pools[scene.request_pool()].end == whole.arena_end ||
+        (!step.faulted && pages <= scene.obtainable_pages()))
+      choice = whole;
+  }
   const Bytes offset = step.block->address - scene.state.base;
   require(offset == choice.offset, Invariant::best_fit, "block {} is at {}, and best fit is at {}",
           step.block->name, offset, choice.offset);
   if (choice.arena_end != pool.end && !step.faulted) check_reaped(scene, pools);
-  model::place(pool, choice);
+  model::place(pool, scene.rules(), choice);
 }
 
 bool has_grown(const Snapshot& before, const Snapshot& after) {
@@ -138,6 +150,9 @@ bool has_grown(const Snapshot& before, const Snapshot& after) {
 
 void check_compacted(const Pools& pools, const Scene& scene) {
   for (const model::Pool& pool : pools) {
+    const bool is_spared = scene.grows_as_paddle() && scene.step.kind == Step::Kind::allocate &&
+                           &pool != &pools[scene.request_pool()];
+    if (is_spared) continue;
     const bool has_pinned = std::any_of(pool.blocks.begin(), pool.blocks.end(), [](const Block& b) {
       return b.is_live() && !b.can_move();
     });
@@ -175,9 +190,9 @@ bool check_best_fit(const Scene& scene) {
 
   for (model::Pool& pool : pools) {
     if (step.kind == Step::Kind::free && step.request.bytes != 0) {
-      model::free(pool, step.block->address - before.base, before.last_ticket + 1);
+      model::free(pool, scene.rules(), step.block->address - before.base, before.last_ticket + 1);
     }
-    model::settle(pool, after.progress);
+    model::settle(pool, scene.rules(), after.progress);
   }
   if (!step.moves.empty()) {
     check_compaction_was_due(scene, pools);

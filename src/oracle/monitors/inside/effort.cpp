@@ -18,7 +18,8 @@ bool check_effort(const Scene& scene) {
               !model::is_in(before.backed, choice.offset, choice.end()),
           Invariant::terminates, "a request that the cache could serve made {} driver calls",
           step.calls.size());
-  const std::uint64_t most_pages = scene.request_size() / before.page_bytes + 2;
+  const Bytes padding = scene.grows_as_paddle() ? scene.config.growth_padding_bytes : 0;
+  const std::uint64_t most_pages = (scene.request_size() + padding) / before.page_bytes + 2;
   const bool roomy =
       before.pages.size() + before.spares.size() + most_pages <= scene.obtainable_pages() &&
       pool.end + scene.request_size() <= pool.limit;

@@ -27,8 +27,16 @@ struct Scene {
   Bytes system_size() const {
     return request_size() + std::max<Bytes>(config.alignment_bytes, 256) - 256;
   }
-  model::Choice choose(const std::vector<model::Pool>& pools) const {
-    return model::choose(pools[request_pool()], rules(), step.request.bytes, step.request.stream);
+  bool grows_as_paddle() const { return config.paddle_rules && !config.remap; }
+  model::Choice choose(const std::vector<model::Pool>& pools, bool whole = false) const {
+    return model::choose(pools[request_pool()], rules(), step.request.bytes, step.request.stream,
+                         whole);
+  }
+  /// The addresses that each pool should have.
+  Bytes wanted_room() const {
+    const Bytes setting = config.address_reservation_bytes;
+    return model::rounded(setting == 0 ? std::max(TiB, total_bytes() * 16) : setting,
+                          state.page_bytes);
   }
 
   std::optional<Bytes> limit_bytes() const {
@@ -55,7 +63,8 @@ struct Scene {
 };
 
 InsideCheck check_tiling, check_coalesced, check_free_index, check_backing, check_owners,
-    check_report, check_promise, check_best_fit, check_effort, check_figures, check_holdings;
+    check_report, check_promise, check_best_fit, check_effort, check_figures, check_holdings,
+    check_books;
 /// Part of `best-fit`: no block could have slid further. Not for a step that met a fault.
 void check_compacted(const std::vector<model::Pool>& pools, const Scene& scene);
 

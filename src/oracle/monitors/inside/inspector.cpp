@@ -14,10 +14,21 @@ void Inspector::before(const Step& step) {
 
 const Scene* Inspector::after(const Step& step) {
   Device& device = devices_.at(step.device());
+  // A request that is short of addresses trims the empty devices, and then starts afresh.
+  bool is_afresh = false;
+  for (const CallRecord& call : step.calls) {
+    if (call.device != step.device()) devices_.at(call.device).is_current = false;
+    is_afresh |= call.device == step.device() && call.call == Call::free_addresses &&
+                 call.result == Result::success && step.kind != Step::Kind::trim;
+  }
   if (!app_.traits.config || (!device.is_current && !step.eventful())) return nullptr;
   Snapshot& state = device.latest;
   std::swap(state, device.earlier);
   app_.subject->take_snapshot(state, step.device());
+  if (is_afresh && device.earlier.stats.allocated_bytes.current == 0) {
+    device.earlier.pools.clear();
+    device.earlier.pages.clear();
+  }
   std::size_t cost = state.pages.size() + state.spares.size();
   for (const Snapshot::Pool& pool : state.pools)
     cost += pool.blocks.size() * (1 + state.progress.size() / 8);

@@ -18,6 +18,8 @@ struct Choice {
   Bytes offset = 0;
   Bytes size = 0;
   Bytes arena_end = 0;
+  /// What it leaves of an island or of a growth is clean up to here.
+  Bytes clean_end = 0;
 
   Bytes end() const { return offset + size; }
 };
@@ -26,10 +28,12 @@ struct Choice {
 Bytes rounded(Bytes bytes, Bytes unit);
 std::size_t pool_for(const Config& config, Bytes request_bytes);
 
-Choice choose(const Pool& pool, const Rules& rules, Bytes request_bytes, Stream stream);
-void place(Pool& pool, const Choice& choice);
-void free(Pool& pool, Bytes offset, Ticket ticket);
-void settle(Pool& pool, const std::vector<Snapshot::Progress>& progress);
+/// A `whole` growth is by the request's size, whatever the tail has.
+Choice choose(const Pool& pool, const Rules& rules, Bytes request_bytes, Stream stream,
+              bool whole = false);
+void place(Pool& pool, const Rules& rules, const Choice& choice);
+void free(Pool& pool, const Rules& rules, Bytes offset, Ticket ticket);
+void settle(Pool& pool, const Rules& rules, const std::vector<Snapshot::Progress>& progress);
 /// Lays clean blocks between the live ones, up to the arena's end. False if live blocks overlap.
 bool refill(Pool& pool);
 

@@ -28,6 +28,10 @@ void check_addresses_ran_out(const Scene& scene, const model::Choice& choice) {
       choice.end() > pools[scene.request_pool()].limit || (stuck && scene.config.native_compact),
       Invariant::honest_oom, "addresses are said to have run out, but the request fits at {}",
       choice.offset);
+  const bool is_curable =
+      scene.state.stats.allocated_bytes.current == 0 && pools[0].limit < scene.wanted_room();
+  require(!is_curable || scene.step.count(Call::reserve) != 0, Invariant::honest_oom,
+          "addresses ran out in empty pools, which were not reserved anew");
 }
 
 void require_promise_kept(const Scene& scene) {
@@ -61,7 +65,9 @@ void require_promise_kept(const Scene& scene) {
   if (state.stats.allocated_bytes.current + scene.request_size() > obtainable * page) return;
 
   const Bytes begin = choice.offset / page * page;
-  const Bytes end = model::rounded(choice.end(), page);
+  const bool needs_padding =
+      scene.grows_as_paddle() && choice.arena_end != state.pools[scene.request_pool()].end;
+  const Bytes end = needs_padding ? choice.arena_end : model::rounded(choice.end(), page);
   const std::uint64_t needed =
       scene.config.remap
           ? model::pages_touched(state.pools, page, begin, end)
