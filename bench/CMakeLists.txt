@@ -24,3 +24,4 @@ add_dependencies(bench_cached vmmref_standin_cuda vmmref_standin_cudart12 vmmref
 vmmref_bench(remap vmmref::trace vmmref::mock vmmref::cuda)
 vmmref_bench(gpu_compact vmmref::program vmmref::mock vmmref::cuda)
 vmmref_bench(gpu_cached vmmref::trace vmmref::cuda)
+vmmref_bench(scaling vmmref::allocator vmmref::mock)

@@ -18,191 +18,197 @@ class Fault:
 FAULTS = (
     Fault(
         "compaction-leaves-the-free-index-stale",
-        "arena.cpp",
-        "void Arena::relocate(Bytes from, Bytes to) {",
-        "@ struct Undo { FreeIndex& index; Blocks::iterator old; ~Undo() { index.add(old); } }"
-        " undo{index_, (new Blocks{*holder_of(to)})->begin()};",
+        "layout.cpp",
+        "  unlist(near);\n",
+        "@ const Id old = blocks.make(node.pool, blocks[near].span()); list(old);",
         program="oom-after-compaction.vmm",
     ),
     Fault(
         "report-gives-free-space-from-before-compaction",
-        "ladder.cpp",
-        "    const Attempt attempt = climb(lock, *heap_, request);",
-        "Snapshot early; describe(early); @ const auto make_report = [&](auto&&... arguments) {"
-        " OomReport made = this->make_report(arguments...);"
-        " const bool small = request.bytes < context_.config.small_pool_threshold_bytes;"
-        " if (!attempt.moves.empty())"
-        " made.max_free_bytes = measure_free_space(early, small).max_free_bytes;"
-        " return made; };",
+        "device.cpp",
+        "    Attempt attempt = climb(lock, heap, planned);",
+        "(void)drain(lock); const Bytes early = heap.report(request).max_free_bytes; const"
+        " auto compactions = context.stats.compactions; @ const auto make_report ="
+        " [&](auto&&... arguments) { OomReport made = this->make_report(arguments...); if"
+        " (compactions != context.stats.compactions) made.max_free_bytes = early; return made;"
+        " };",
         program="oom-after-compaction.vmm",
     ),
     Fault(
         "oom-is-lost-after-compaction",
-        "ladder.cpp",
-        "compacted.is_shortage()) outcome = heap.take(",
-        "compacted.is_shortage()) (void)heap.take(",
+        "device.cpp",
+        "? take(true) : compacted;",
+        "? ((void)take(true), compacted) : compacted;",
     ),
     Fault(
         "compaction-reads-the-first-block-of-an-empty-pool",
-        "pool_heap.cpp",
-        "Outcome compact(std::vector<Move>& moves) override {",
-        "@ for (Arena& a : pools_.arenas) if (a.block_at(a.room().begin)->size == 0) return {};",
+        "compaction.cpp",
+        "  if (is_system || layout.movable_bytes == 0",
+        "if (!is_system && layout.end(0) == 0 && layout.blocks.nodes.at(~Id{0}).size == 0)"
+        " return {}; @",
     ),
     Fault(
         "failed-copy-moves-blocks-but-not-handles",
         "compaction.cpp",
-        "const Result result = context_.driver->move(context_.device, batch);",
-        "@ if (result != Result::success) arena.relocate(slides[0].from.begin, slides[0].to);",
+        "heap_.context.call(Call::copy, &Driver::move, copies);",
+        "@ if (!outcome) layout_.relocate(batch_[0].id, batch_[0].to, batch_[0].after);",
     ),
     Fault(
         "one-copy-for-each-gap-length",
         "compaction.cpp",
-        "const Result result = context_.driver->move(context_.device, batch);",
-        "Result result = Result::success; for (const Slide& s : slides) {"
-        " const Bytes gap = s.from.begin - s.to, size = s.from.size();"
-        " for (Bytes at = 0; at < size && result == Result::success; at += gap) {"
-        " const Copy piece{base + s.from.begin + at, base + s.to + at, std::min(gap, size - at)};"
-        " result = context_.driver->move(context_.device, {&piece, 1}); } }",
+        "const Outcome outcome = heap_.context.call(Call::copy, &Driver::move, copies);",
+        "Outcome outcome; for (const Copy& c : copies) { const Bytes gap = c.from - c.to; for"
+        " (Bytes at = 0; at < c.bytes && outcome; at += gap) { const std::array"
+        " piece{Copy{c.from + at, c.to + at, std::min(gap, c.bytes - at)}}; outcome ="
+        " heap_.context.call(Call::copy, &Driver::move, piece); } }",
     ),
     Fault(
         "a-pool-cannot-take-the-others-idle-pages",
-        "pools.cpp",
-        "for (const Arena& arena : pools.arenas) {",
-        "@ const Pages room = pools.backing.page().touched(arena.room());"
-        " if (keep.count() != 0 && (keep.begin < room.begin || keep.end > room.end)) continue;",
+        "heap.cpp",
+        "for (Layout::Pool& pool : layout.pools) {",
+        "@ if (keep.count() != 0 && &pool != &layout.pools[keep.begin / backing.room])"
+        " continue;",
     ),
     Fault(
         "a-free-before-the-wait-is-missed",
-        "ladder.cpp",
+        "device.cpp",
         "      lock.lock();\n      continue;",
         "lock.lock(); if (timeout.count() == 0) continue;",
     ),
     Fault(
         "the-peak-is-kept-for-each-caller",
-        "device_allocator.cpp",
-        "context_.stats.allocated_bytes.add(placed.block->size);",
-        "Gauge& gauge = context_.stats.allocated_bytes; const Bytes peak = gauge.peak; @"
-        " if (request.stream != Stream::legacy) gauge.peak = std::max(peak, placed.block->size);",
+        "heap.cpp",
+        "context.stats.allocated_bytes.add(layout.blocks[id].size);",
+        "Gauge& gauge = context.stats.allocated_bytes; const Bytes peak = gauge.peak; @ const"
+        " Node& node = layout.blocks[id]; if (node.stream != Stream::legacy) gauge.peak ="
+        " std::max(peak, node.size);",
     ),
     Fault(
         "system-path-does-not-retry",
-        "ladder.cpp",
+        "device.cpp",
         "if (now - *wait_start < timeout) {",
-        "if (now - *wait_start < timeout && !context_.config.system_path) {",
+        "if (now - *wait_start < timeout && !heap.is_system) {",
     ),
-    Fault("system-path-keeps-no-statistics", "system_heap.cpp", "reserved.add(raw_size);", ""),
+    Fault("system-path-keeps-no-statistics", "heap.cpp", "reserved.add(size);", ""),
     Fault(
         "pages-count-as-backed-after-a-failed-map",
         "backing.cpp",
-        "const Outcome outcome = install(context, runs, std::span(spares_).last(needed));",
-        "@ if (outcome.call == Call::map) for (const Pages run : runs) backed_.add(run);",
+        "if (outcome) spares.resize(spares.size() - needed);",
+        "@ if (outcome.call == Call::map) for (const Pages run : runs) enter(run,"
+        " spares.data());",
     ),
     Fault(
         "compaction-copies-without-waiting-for-streams",
-        "pool_heap.cpp",
-        "context_.driver->synchronize_device(context_.device);",
-        "context_.driver->synchronize_stream(context_.device, Stream::legacy);",
+        "compaction.cpp",
+        "&Driver::synchronize_device);",
+        "&Driver::synchronize_stream, Stream::legacy);",
     ),
     Fault(
         "failed-set-access-leaks-its-pages",
         "backing.cpp",
-        "if (!outcome) return outcome;\n  count_remap(",
-        "if (!outcome && outcome.call == Call::set_access) "
-        "spares_.resize(spares_.size() - needed); @",
+        "if (outcome) spares.resize(",
+        "if (outcome || outcome.call == Call::set_access) spares.resize(",
     ),
     Fault(
         "waits-on-the-wrong-device",
-        "ladder.cpp",
-        "synchronize_stream(context_.device, it->stream);",
-        "synchronize_stream(it->stream == Stream::legacy ? 0 : context_.device, it->stream);",
+        "device.cpp",
+        "synchronize_stream(context.device, stream);",
+        "synchronize_stream(stream == Stream::legacy ? 0 : context.device, stream);",
     ),
     Fault(
         "no-second-search-after-waiting-for-frees",
-        "ladder.cpp",
-        "if (outcome && attempt.placed.block == nullptr) outcome = heap.take(",
-        "if (outcome && attempt.placed.block == nullptr) outcome = {Outcome::Kind::device_full};"
-        " if (false) outcome = heap.take(",
+        "device.cpp",
+        "if (outcome && id == 0) outcome = take();",
+        "if (outcome && id == 0) outcome = {Outcome::Kind::device_full};",
     ),
     Fault(
         "a-stream-recorded-inside-a-block-is-ignored",
-        "device_allocator.cpp",
-        "std::vector<Stream>& others = block->other_streams;",
-        "if (heap_->find(address).address != address) return {}; @",
+        "allocator.cpp",
+        "Block& block = own.heap.layout.blocks[id];",
+        "@ if (own.heap.address(id) != address) return {};",
     ),
     Fault(
         "ties-go-to-the-other-block",
-        "free_index.cpp",
-        "entry != bin.end()) return &*entry;",
-        "entry != bin.end()) return &*std::prev(bin.lower_bound({entry->first.first + 1, 0}));",
+        "layout.cpp",
+        "const Id id = shelf->find(blocks, {size, 0});",
+        "Id id = shelf->find(blocks, {size, 0}); if (id != 0) id = shelf->find_below(blocks,"
+        " {blocks[id].size + 1, 0});",
     ),
     Fault(
         "two-options-together-free-mapped-pages-with-cuMemFree",
         "backing.cpp",
-        "Outcome Backing::vacate(Context& context, Pages pages) {",
-        "@ if (context.limit_bytes && context.config.small_pool_threshold_bytes != 0)"
-        " (void)context.driver->free(context.device, base_ + page_.span(pages).begin);",
+        "make_room(spares, count(runs));",
+        "@ if (!runs.empty() && context.limit_bytes &&"
+        " context.config.small_pool_threshold_bytes != 0)"
+        " (void)context.driver->free(context.device, base + page.span(runs[0]).begin);",
     ),
     Fault(
         "a-stale-event-is-trusted",
-        "fences.cpp",
-        "Driver& driver = *context.driver;",
-        "@ if (line.fenced != 0) { line.fenced = line.freed; return true; }",
+        "heap.cpp",
+        "if (lane.fenced <= seen.finished) {",
+        "if (lane.fenced != 0) lane.fenced = lane.freed; @",
     ),
     Fault(
         "the-limit-is-checked-before-the-cache-is-dropped",
-        "pool_heap.cpp",
-        "const Bytes size = size_for(request);",
-        "@ if (context_.limit_bytes && context_.stats.reserved_bytes.current + size >"
-        " *context_.limit_bytes) return {Outcome::Kind::over_limit};",
+        "heap.cpp",
+        "const Lane& lane = layout.prepare(request.stream);",
+        "@ if (context.limit_bytes && context.stats.reserved_bytes.current + size >"
+        " *context.limit_bytes) return {Outcome::Kind::over_limit};",
     ),
     Fault(
         "reserved-stays-up-after-a-trim",
         "backing.cpp",
-        "context.stats.reserved_bytes.current -= page_.bytes;",
+        "context.stats.reserved_bytes.current -= page.bytes;",
         "",
     ),
     Fault(
         "resetting-peaks-zeroes-the-current-value",
-        "device_allocator.cpp",
+        "allocator.cpp",
         "gauge->peak = gauge->current;",
         "*gauge = {};",
     ),
-    Fault("rounding-wraps", "pages.h", "std::min(bytes, kLargestSize)", "bytes"),
+    Fault(
+        "rounding-wraps",
+        "heap.h",
+        "std::min(request.bytes, kLargestSize)",
+        "request.bytes",
+    ),
     Fault(
         "a-failed-creation-is-retried-for-ever",
         "backing.cpp",
-        "const Result result = context.driver->create(context.device, page_.bytes, memory);",
-        "@ if (result == Result::out_of_memory) continue;",
+        "&Driver::create, page.bytes, memory);",
+        "@ if (outcome.result == Result::out_of_memory) continue;",
     ),
     Fault(
         "a-handle-is-never-released",
         "backing.cpp",
-        "context.driver->release(context.device, spares_.back());",
-        "Result::success;",
+        "context.call(Call::release, &Driver::release, spares.back());",
+        "{};",
     ),
     Fault(
         "frees-addresses-that-it-never-got",
-        "backing.cpp",
-        "if (outcome) reservation_ = {0, pages};",
-        "@ else (void)context.driver->free_addresses(context.device, base_, pages * page_.bytes);",
+        "heap.cpp",
+        "is_cramped |= !outcome;",
+        "@ if (!outcome) (void)context.driver->free_addresses(context.device, backing.base,"
+        " pages * page);",
     ),
     Fault(
         "an-unmap-error-outlives-its-call",
         "backing.cpp",
-        "Outcome Backing::vacate(Context& context, Pages pages) {",
-        "@ const auto unmap = [&](Context&, Pages) {"
-        " const Outcome o = this->unmap(context, pages); if (!o) context.loss = o; return o; };",
+        "make_room(spares, count(runs));",
+        "@ const auto unmap = [&](Context&, Pages pages) { const Outcome o ="
+        " this->unmap(context, pages); if (!o) context.loss = o; return o; };",
     ),
     Fault(
         "aborts-if-the-first-reservation-is-refused",
-        "pool_heap.cpp",
-        "if (outcome) break;",
-        "@ std::abort();",
+        "heap.cpp",
+        "is_cramped |= !outcome;",
+        "if (!outcome) std::abort();",
     ),
     Fault(
         "grows-until-oom-while-old-pages-lie-idle",
-        "pool_heap.cpp",
-        "context_.config.remap ? Source::create_then_idle : Source::create_only;",
-        "Source::create_only;",
+        "heap.cpp",
+        "context.config.remap ? Source::create_then_idle : Source::create_only",
+        "Source::create_only",
     ),
 )

@@ -40,7 +40,7 @@ Config any_written_config(Choices& choices) {
   }
   config.alignment_bytes = Bytes{16} << choices.below(18);
   for (bool* on : {&config.remap, &config.native_compact, &config.system_path, &config.usage_log,
-                   &config.usage_log_mb}) {
+                   &config.usage_log_mb, &config.paddle_rules}) {
     *on = choices.one_in(2);
   }
   config.per_process_memory_fraction = 1.0 / static_cast<double>(1 + choices.below(7));

@@ -12,23 +12,28 @@ endfunction()
 vmmref_test(conformance vmmref::mock vmmref::cuda vmmref::mirror)
 vmmref_test(allocator vmmref::allocator vmmref::mock vmmref::cuda)
 vmmref_test(threads vmmref::allocator vmmref::mock)
-vmmref_test(hot_path vmmref::allocator vmmref::mock)
+vmmref_test(host_memory vmmref::allocator vmmref::mock)
 vmmref_test(program vmmref::program)
 vmmref_test(oracle vmmref::oracle)
 vmmref_test(trace vmmref::trace)
 vmmref_test(explain vmmref::explain)
 vmmref_test(recorder vmmref::recorder vmmref::oracle vmmref::trace)
 vmmref_add_program_tests(programs)
+vmmref_add_program_tests(paddle)
 add_subdirectory(shim)
 
 add_library(cli_plugin MODULE cli/plugin.cpp)
 target_link_libraries(cli_plugin PRIVATE vmmref_standin_cudart13)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-foreach(suite cli ci)
-  add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest discover
-                                 ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
-  set_tests_properties(${suite} PROPERTIES LABELS ${suite} ENVIRONMENT VMMREF=$<TARGET_FILE:vmmref>)
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cli/test_*.py ci/test_*.py)
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite PARENT_PATH folder)
+  cmake_path(GET suite STEM module)
+  add_test(NAME ${folder}.${module} COMMAND Python3::Interpreter -B -m unittest ${module}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  set_tests_properties(${folder}.${module} PROPERTIES LABELS ${folder}
+                       ENVIRONMENT VMMREF=$<TARGET_FILE:vmmref>)
 endforeach()
 # One test for each class, so that CTest shows which were skipped for want of PyTorch or RMM.
 foreach(class test_finding test_peers.Page test_peers.Torch test_peers.Rmm test_explain.Explain

@@ -216,10 +216,7 @@ Expected<bool> Allocator::fits(std::span<const PlannedRequest> batch) {
 }
 
 Status Allocator::validate(int device) const {
-  return on(device, [](Device& own, Lock&) {
-    const char* flaw = own.heap.flaw();
-    return flaw == nullptr ? Status{} : Status{Status::Code::corrupt, flaw};
-  });
+  return on(device, [](Device& own, Lock&) { return own.heap.validate(); });
 }
 
 Stats Allocator::stats(int device) const {

@@ -14,24 +14,26 @@ namespace vmmref::core {
 using Id = std::uint32_t;
 
 struct Links {
-  /// Its neighbours by address, and its children in the free index.
-  Id prev = 0, next = 0, left = 0, right = 0;
+  /// Its neighbours by address, and its place in the free index.
+  Id prev = 0, next = 0, parent = 0, left = 0, right = 0;
   /// The next in its bucket of the table, or among the spare nodes.
   Id chain = 0;
   std::uint8_t pool = 0;
   bool is_block = false;
   /// A clean block that is known to have no idle page.
   bool is_bare = false;
-};
-
-/// A search or a merge reads only the first cache line.
-struct alignas(64) Node : Links, Block {
   /// Of a held block: how many of the other streams, from the first on, are known to have passed.
   std::uint32_t passed = 0;
+};
+
+/// A search reads only the first cache line.
+struct alignas(64) Node : Links, Block {
   /// On the system path: as the driver gave it, before alignment.
   Address raw = 0;
 
   Span span() const { return {offset, end()}; }
+  /// The stream that a pending or held block waits for next.
+  Stream awaited() const { return state == State::held ? other_streams[passed] : stream; }
 };
 
 /// A device's blocks: a slab of nodes, a circular list by address, and a table of the live ones.
@@ -92,11 +94,14 @@ struct Blocks {
     return id;
   }
 
-  /// The link in the table that leads to this live block, or else the 0 that ends its bucket.
-  Id& entry(std::uint64_t handle, Bytes offset) {
+  Id& bucket(std::uint64_t handle, Bytes offset) {
     // Fibonacci hashing: the top bits of the product depend on all of the key.
     const std::uint64_t hash = (handle != 0 ? handle : offset) * 0x9e3779b97f4a7c15;
-    Id* at = &buckets[hash >> std::countl_zero(buckets.size() - 1)];
+    return buckets[hash >> std::countl_zero(buckets.size() - 1)];
+  }
+  /// The link in the table that leads to this live block, or else the 0 that ends its bucket.
+  Id& entry(std::uint64_t handle, Bytes offset) {
+    Id* at = &bucket(handle, offset);
     while (*at != 0 &&
            (nodes[*at].handle != handle || (handle == 0 && nodes[*at].offset != offset))) {
       at = &nodes[*at].chain;
@@ -104,8 +109,7 @@ struct Blocks {
     return *at;
   }
   void enter(Id id) {
-    nodes[id].chain = 0;
-    entry(nodes[id].handle, nodes[id].offset) = id;
+    nodes[id].chain = std::exchange(bucket(nodes[id].handle, nodes[id].offset), id);
   }
 
   /// The first block that ends above the offset, or the last post. It walks from the nearest hint

@@ -55,8 +55,12 @@ class Compaction {
       }
       if (slide.to != blocks_[id].offset) {
         if (const Outcome outcome = prepare(slide); !outcome) return outcome;
-        skipped_ |= !can_slide(slide);
-        if (!can_slide(slide)) slide.to = blocks_[id].offset, walls.clear();
+        if (!can_slide(slide)) {
+          skipped_ = true;
+          slide.to = blocks_[id].offset;
+          walls.clear();
+        }
+        // A block that was carried may now lie below some.
         while (!walls.empty() && blocks_[walls.back()].offset > blocks_[id].offset)
           walls.pop_back();
       }

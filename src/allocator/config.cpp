@@ -115,7 +115,8 @@ Status set_preset(Config& config, std::string_view name) {
   const bool is_native = lower_case(name) == "paddle-native";
   if (!is_native && lower_case(name) != "paddle")
     return wrong("preset", name, "paddle or paddle-native");
-  if (is_native) config.remap = false, config.native_compact = true;
+  config.remap &= !is_native;
+  config.native_compact |= is_native;
   config.paddle_rules = true;
   config.alignment_bytes = 256;
   config.min_split_bytes = 512;

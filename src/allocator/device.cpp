@@ -175,9 +175,10 @@ Status DeviceAllocator::allocate_slowly(Lock& lock, const PlannedRequest& planne
       allocated_at_callback = allocated;
       const OomReport report = make_report(request, attempt, tried);
       tried.callback = in_callback = true;
+      const Finally finally{[] { in_callback = false; }};
       lock.unlock();
-      const Finally finally{[&] { in_callback = false, lock.lock(); }};
       callbacks_.on_oom(report);
+      lock.lock();
       continue;
     }
 

@@ -10,51 +10,50 @@ namespace vmmref::core {
 using Key = std::pair<Bytes, Bytes>;
 inline Key by_size(const Node& node) { return {node.size, node.offset}; }
 inline Key by_end(const Node& node) { return {node.end(), 0}; }
-inline Key successor(Key key) { return {key.first, key.second + 1}; }
 
 /// A search tree in the nodes themselves. It is a treap: each parent outranks its children, by a
 /// hash of its id, which keeps the depth logarithmic. A node's key must not change while it is in.
-template <Key (&key_of)(const Node&), Id Links::*kLeft = &Links::left,
-          Id Links::*kRight = &Links::right>
+/// What it writes to the parent link of node 0 is never read.
+template <Key (&key_of)(const Node&), auto kParent, auto kLeft, auto kRight>
 struct Tree {
   static std::uint64_t rank(std::uint64_t id) {
     id *= 0x9e3779b97f4a7c15;
     return (id ^ id >> 32) * 0xd6e8feb86659fd93;
   }
+  static auto& child(auto& node, bool is_right) { return is_right ? node.*kRight : node.*kLeft; }
+  Id& link_to(Blocks& blocks, Id id) {
+    const Id parent = blocks[id].*kParent;
+    return parent == 0 ? root : child(blocks[parent], blocks[parent].*kRight == id);
+  }
+  /// Puts a node in its parent's place, and keeps the order.
+  void raise(Blocks& blocks, Id id) {
+    const Id parent = blocks[id].*kParent;
+    const bool side = blocks[parent].*kRight == id;
+    link_to(blocks, parent) = id;
+    blocks[id].*kParent = std::exchange(blocks[parent].*kParent, id);
+    const Id inner = std::exchange(child(blocks[id], !side), parent);
+    child(blocks[parent], side) = inner;
+    blocks[inner].*kParent = parent;
+  }
 
   void add(Blocks& blocks, Id id) {
-    const Key key = key_of(blocks[id]);
-    Id* at = &root;
-    while (*at != 0 && rank(*at) > rank(id)) {
-      at = &(blocks[*at].*(key < key_of(blocks[*at]) ? kLeft : kRight));
-    }
-    // The subtree in its place is split into what is below the key, and what is above.
-    Id *low = &(blocks[id].*kLeft), *high = &(blocks[id].*kRight);
-    for (Id rest = std::exchange(*at, id); rest != 0;) {
-      const bool is_low = key_of(blocks[rest]) < key;
-      Id*& side = is_low ? low : high;
-      *side = rest;
-      side = &(blocks[rest].*(is_low ? kRight : kLeft));
-      rest = *side;
-    }
-    *low = *high = 0;
+    Node& node = blocks[id];
+    Id parent = 0, *at = &root;
+    for (; *at != 0; at = &child(blocks[parent], key_of(blocks[parent]) < key_of(node)))
+      parent = *at;
+    *at = id;
+    node.*kParent = parent;
+    node.*kLeft = node.*kRight = 0;
+    while (id != root && rank(node.*kParent) < rank(id)) raise(blocks, id);
   }
 
   void remove(Blocks& blocks, Id id) {
-    const Key key = key_of(blocks[id]);
-    Id* at = &root;
-    for (; *at != id; at = &(blocks[*at].*(key < key_of(blocks[*at]) ? kLeft : kRight))) {
-      if (*at == 0) throw std::logic_error("free-index: a block to be removed is not listed");
-    }
-    Id low = blocks[id].*kLeft, high = blocks[id].*kRight;
-    while (low != 0 && high != 0) {
-      const bool low_rises = rank(low) > rank(high);
-      Id& side = low_rises ? low : high;
-      *at = side;
-      at = &(blocks[side].*(low_rises ? kRight : kLeft));
-      side = *at;
-    }
-    *at = low | high;
+    if (link_to(blocks, id) != id)
+      throw std::logic_error("free-index: a block to be removed is not listed");
+    const Id &low = blocks[id].*kLeft, &high = blocks[id].*kRight;
+    while (low != 0 && high != 0) raise(blocks, rank(low) > rank(high) ? low : high);
+    link_to(blocks, id) = low | high;
+    blocks[low | high].*kParent = std::exchange(blocks[id].*kParent, 0);
   }
 
   /// The least node that is not below the key; or with `below`, the greatest that is.
@@ -63,13 +62,18 @@ struct Tree {
     for (Id id = root; id != 0;) {
       const bool is_below = key_of(blocks[id]) < key;
       if (is_below == below) found = id;
-      id = blocks[id].*(is_below ? kRight : kLeft);
+      id = child(blocks[id], is_below);
     }
     return found;
+  }
+  bool holds(Blocks& blocks, Id id) {
+    return find(blocks, key_of(blocks[id])) == id && link_to(blocks, id) == id;
   }
 
   Id root = 0;
 };
+
+using BySize = Tree<by_size, &Node::parent, &Node::left, &Node::right>;
 
 /// Blocks by size and offset, cut into 16 bins for each doubling of the size. The cuts change no
 /// answer. They only keep each tree small.
@@ -119,26 +123,17 @@ struct Shelf {
     return id;
   }
 
-  bool is_sound() const {
-    for (unsigned row = 0; row < used.size(); ++row) {
-      unsigned bits = 0;
-      for (unsigned bin = 0; bin < 16; ++bin)
-        bits |= (bins[16 * row + bin].root != 0 ? 1 : 0) << bin;
-      if (bits != used[row] || (bits != 0) != (rows >> row & 1)) return false;
-    }
-    return true;
-  }
+  bool holds(Blocks& blocks, Id id) { return bins[bin_of(blocks[id].size)].holds(blocks, id); }
 
   std::uint32_t rows = 0;
   std::array<std::uint16_t, kBins / 16> used{};
-  std::array<Tree<by_size>, kBins> bins{};
+  std::array<BySize, kBins> bins{};
 };
 
 /// Calls `visit(id)` with each block of a shelf or a tree, from the smallest on.
-template <class Index, class Visit>
-void for_each(const Index& index, const Blocks& blocks, Visit&& visit) {
+void for_each(const auto& index, const Blocks& blocks, auto&& visit) {
   for (Id id = index.find(blocks, {}); id != 0;
-       id = index.find(blocks, successor(by_size(blocks[id])))) {
+       id = index.find(blocks, {blocks[id].size, blocks[id].offset + 1})) {
     visit(id);
   }
 }

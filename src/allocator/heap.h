@@ -62,8 +62,7 @@ class Heap {
   /// These only look.
   OomReport report(const Request& request) const;
   void describe(Snapshot& snapshot);
-  /// What is wrong, or null.
-  const char* flaw();
+  Status validate();
 
   Context context;
   Layout layout{};

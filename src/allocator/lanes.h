@@ -14,7 +14,7 @@ struct Lane : Progress {
   /// The era in which it was opened.
   std::uint64_t since = 0;
   std::array<Shelf, 2> pending{};
-  Tree<by_size> held{};
+  BySize held{};
 };
 
 /// Retiring a stream ends an era and visits no block. A live block notes in its `ticket` the era
@@ -64,6 +64,10 @@ struct Lanes {
     std::vector<Progress> streams;
     for (const auto& [stream, lane] : busy) streams.push_back({stream, lane.freed});
     return streams;
+  }
+  void for_each(auto&& visit) const {
+    for (const auto& [stream, lane] : busy) visit(lane);
+    for (const auto& [stream, lane] : idle) visit(lane);
   }
 
   std::map<Stream, Lane> busy, idle;

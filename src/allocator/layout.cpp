@@ -191,6 +191,8 @@ void Layout::set_pins(Id id, std::uint64_t pins) {
 
 void Layout::free(Id id) {
   Node& node = blocks[id];
+  __builtin_prefetch(&blocks[node.prev]);
+  __builtin_prefetch(&blocks[node.next]);
   lanes.refresh(node);
   release(id);
   node.ticket = ++lanes.last_ticket;
@@ -205,7 +207,7 @@ bool Layout::advance(Id id) {
   Node& node = blocks[id];
   const auto has_passed = [&](Stream stream) { return lanes.has_passed(stream, node.ticket); };
   std::vector<Stream>& others = node.other_streams;
-  if (!has_passed(others.empty() ? node.stream : others[node.passed])) return false;
+  if (!has_passed(node.awaited())) return false;
   unlist(id);
   while (node.passed < others.size() && has_passed(others[node.passed])) ++node.passed;
   if (node.passed == others.size()) {

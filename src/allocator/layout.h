@@ -68,14 +68,17 @@ class Layout {
   void mark_bare(Id id, bool is_bare);
 
   /// Calls `action` with the shelf or tree that the block belongs in.
-  template <class Action>
-  auto with_index(Id id, Action&& action) {
+  auto with_index(Id id, auto&& action) {
     const Node& node = blocks[id];
     Pool& pool = pools[node.pool];
     if (node.state == Block::State::clean) return action(node.is_bare ? pool.bare : pool.clean);
-    if (node.state == Block::State::pending)
-      return action(lanes.busy.at(node.stream).pending[node.pool]);
-    return action(lanes.busy.at(node.other_streams[node.passed]).held);
+    Lane& lane = lanes.busy.at(node.awaited());
+    return node.state == Block::State::held ? action(lane.held) : action(lane.pending[node.pool]);
+  }
+  void for_each_index(auto&& visit) const {
+    const auto each = [&](const auto&... index) { (visit(index), ...); };
+    for (const Pool& pool : pools) each(pool.clean, pool.bare);
+    lanes.for_each([&](const Lane& lane) { each(lane.pending[0], lane.pending[1], lane.held); });
   }
 
   PageSize page;
@@ -83,8 +86,8 @@ class Layout {
   Blocks blocks{};
   Lanes lanes{};
   std::array<Pool, 2> pools{};
-  /// The islands again, by address. They are in no list, so this tree has those links.
-  Tree<by_end, &Links::prev, &Links::next> islands{};
+  /// The islands again, by address. They are in no list or table, so this tree has those links.
+  Tree<by_end, &Node::chain, &Node::prev, &Node::next> islands{};
   /// The size of the blocks that can move, and whether compaction has nothing left to do for them.
   Bytes movable_bytes = 0;
   bool is_packed = false;

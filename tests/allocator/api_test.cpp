@@ -29,8 +29,9 @@ TEST(Api, WrongArgumentsAreRefusedAndChangeNothing) {
     for (const Status& status :
          {allocator.free(raw + 256), allocator.free(gone), allocator.free(raw - 256),
           allocator.free(raw, 1), allocator.free(allocator.address(handle).value()),
-          allocator.free(Handle{99}), allocator.unpin(handle), allocator.pin(Handle{99}).status(),
-          allocator.trim(-1), allocator.record_stream(gone, Stream::legacy),
+          allocator.free(Handle{handle.id + 1}), allocator.unpin(handle),
+          allocator.pin(Handle{handle.id + 1}).status(), allocator.trim(-1),
+          allocator.record_stream(gone, Stream::legacy),
           allocator.record_stream(raw, Stream::per_thread),
           allocator.retire_stream(Stream::per_thread),
           allocator.allocate({1, Stream::per_thread}).status(), allocator.fits(per_thread).status(),
@@ -177,6 +178,51 @@ TEST(Api, ADryRunSpansDevicesAndLeavesNoTrace) {
   EXPECT_FALSE(allocator.fits(batch).value());
   EXPECT_EQ(allocator.stats(0), Stats{});
   EXPECT_EQ(mock.ledger(0).held_bytes + mock.ledger(1).held_bytes, 0U);
+}
+
+TEST(Api, AStreamThatIsDestroyedWithFreedBlocksIsWaitedForByWayOfTheDevice) {
+  const std::function<Status(Allocator&, Stream)> calls[] = {
+      [](Allocator& allocator, Stream) { return allocator.allocate({4 * MiB}).status(); },
+      [](Allocator& allocator, Stream) { return allocator.trim(); },
+      [](Allocator& allocator, Stream) { return allocator.compact().status(); },
+      [](Allocator& allocator, Stream stream) { return allocator.retire_stream(stream); }};
+  for (const auto& call : calls) {
+    for (const bool is_recorded : {false, true}) {
+      MockDriver mock({.capacity_bytes = 4 * MiB});
+      Allocator allocator(mock, {});
+      Stream stream{};
+      ASSERT_TRUE(allocator.open().ok());
+      ASSERT_EQ(mock.create_stream(0, StreamKind::non_blocking, stream), Result::success);
+      const Address block =
+          allocator.allocate({4 * MiB, is_recorded ? Stream::legacy : stream}).value();
+      ASSERT_EQ(mock.fill(0, block, 4 * MiB, Tag{1}, stream), Result::success);
+      ASSERT_TRUE(allocator.record_stream(block, stream).ok() && allocator.free(block).ok());
+      ASSERT_EQ(mock.destroy_stream(0, stream), Result::success);
+      EXPECT_TRUE(call(allocator, stream).ok());
+      EXPECT_EQ(mock.calls(Call::synchronize_device), 1U);
+      EXPECT_TRUE(allocator.validate().ok());
+      for (const Note& note : mock.take_notes())
+        EXPECT_NE(note.kind, Note::Kind::race) << note.text;
+    }
+  }
+}
+
+TEST(Api, AStreamWhoseValueIsUsedAgainIsANewStream) {
+  MockDriver mock;
+  Allocator allocator(mock, {});
+  Stream stream{};
+  ASSERT_TRUE(allocator.open().ok());
+  ASSERT_EQ(mock.create_stream(0, StreamKind::non_blocking, stream), Result::success);
+  const Address old = allocator.allocate({256, stream}).value();
+  ASSERT_TRUE(allocator.retire_stream(stream).ok());
+  ASSERT_TRUE(allocator.allocate({256, stream}).ok());
+  ASSERT_TRUE(allocator.record_stream(old, stream).ok());
+  Snapshot snapshot;
+  allocator.take_snapshot(snapshot);
+  const std::vector<Block>& blocks = snapshot.pools.at(0).blocks;
+  EXPECT_EQ(blocks.at(0).stream, Stream::legacy);
+  EXPECT_EQ(blocks.at(0).other_streams, std::vector{stream});
+  EXPECT_EQ(blocks.at(1).stream, stream);
 }
 
 TEST(OomCallback, GetsTheReportAndMayFreeMemoryElsewhere) {

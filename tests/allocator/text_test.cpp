@@ -33,7 +33,11 @@ TEST(Config, TakesOtherAllocatorsSpellings) {
 
 TEST(Config, APresetYieldsToSettingsOnEitherSide) {
   EXPECT_EQ(to_text(settings("min_split:1024,preset:Paddle")),
-            "min_split:1KiB,growth_padding:256,small_pool_threshold:1MiB");
+            "min_split:1KiB,growth_padding:256,small_pool_threshold:1MiB,paddle_rules:True");
+  EXPECT_EQ(settings("preset:paddle-native"), settings("preset:paddle,remap:False"));
+  EXPECT_TRUE(parse_config("preset:paddle-native", settings("native_compact:False"))
+                  .value()
+                  .native_compact);
   EXPECT_EQ(parse_config("preset:paddle", settings("alignment:512")).value().alignment_bytes, 256U);
 }
 
@@ -59,11 +63,12 @@ TEST(Config, AnErrorNamesTheSettingAndWhatIsAllowed) {
       {"per_process_memory_fraction:1.5", "above 0 and at most 1"},
       {"per_process_memory_fraction:0.5x", "not '0.5x'"},
       {"per_process_memory_fraction:nan", "not 'nan'"},
-      {"preset:torch", "preset must be paddle, not 'torch'"},
+      {"preset:torch", "preset must be paddle or paddle-native, not 'torch'"},
       {"max_split_size_mb:64",
        "unknown setting 'max_split_size_mb'; the settings are segment_size_mb, "},
       {"x:1",
-       "remap, native_compact, system_path, usage_log, usage_log_mb, per_process_memory_fraction, "
+       "remap, native_compact, system_path, usage_log, usage_log_mb, paddle_rules, "
+       "per_process_memory_fraction, "
        "expandable_segments and preset"},
       {"\x1b[2J:1", "'\\x1b[2j'"}};
   for (const auto& [text, message] : cases) {

@@ -5,6 +5,7 @@
 #include <future>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "driver/forwarding_driver.h"
 #include "support/settings.h"
@@ -137,6 +138,41 @@ TEST(Threads, AFreeDuringTheWaitIsNotWaitedForIfTheFirstMadeRoom) {
   driver.finished.set_value();
   EXPECT_EQ(waiter.get().value(), a);
   EXPECT_FALSE(mock.is_finished(0, two));
+}
+
+/// Its first wait for a stream ends, and then takes long to return.
+class LateReturn : public SlowStream {
+ public:
+  using SlowStream::SlowStream;
+  Result synchronize_stream(int device, Stream stream) override {
+    const Result result = next_.synchronize_stream(device, stream);
+    if (!std::exchange(has_waited_, true)) {
+      entered.set_value();
+      finished.get_future().wait();
+    }
+    return result;
+  }
+
+ private:
+  bool has_waited_ = false;
+};
+
+TEST(Threads, RetiringTheLegacyStreamVouchesForNoWorkThatCameAfterItsWait) {
+  MockDriver mock;
+  LateReturn driver(mock);
+  Allocator allocator(driver, {});
+  const Stream other = new_stream(mock, 0);
+  const Address own = allocator.allocate({2 * MiB}).value();
+  const Address recorded = allocator.allocate({2 * MiB, other}).value();
+  auto retiring =
+      std::async(std::launch::async, [&] { return allocator.retire_stream(Stream::legacy).ok(); });
+  driver.entered.get_future().wait();
+  EXPECT_TRUE(allocator.record_stream(recorded, Stream::legacy).ok());
+  EXPECT_EQ(mock.fill(0, own, 4 * MiB, Tag{1}, Stream::legacy), Result::success);
+  EXPECT_TRUE(allocator.free(own).ok());
+  driver.finished.set_value();
+  ASSERT_TRUE(retiring.get() && allocator.free(recorded).ok());
+  EXPECT_EQ(allocator.allocate({2 * MiB, other}).value(), own + 4 * MiB);
 }
 
 TEST(Threads, RetiringAStreamOutwaitsAThreadThatIsWaitingForIt) {

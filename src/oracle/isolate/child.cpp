@@ -32,6 +32,7 @@ std::array<struct sigaction, NSIG> old_actions;
 /// library. Then whatever would have happened does: a sanitizer may have a handler too.
 void note_crash(int signal, siginfo_t* info, void* /*context*/) {
   if (host_is_short()) end_child(Ending::host_is_short);
+  own_journal->signal = signal;
   const bool was_sent = info->si_code <= 0;
   if (signal == SIGSEGV && !was_sent)
     own_journal->fault_address = reinterpret_cast<std::uint64_t>(info->si_addr);

@@ -96,7 +96,7 @@ Violation death(const Heard& heard, const Journal& journal) {
     violation.message += heard.verdict->text;
     return violation;
   }
-  const int signal = WIFSIGNALED(heard.status) ? WTERMSIG(heard.status) : 0;
+  const int signal = WIFSIGNALED(heard.status) ? WTERMSIG(heard.status) : journal.signal;
   const std::string words = last_words(heard.output);
   violation.message += signal != 0 ? fmt::format("crashed ({}){}", strsignal(signal), words)
                                    : fmt::format("ended the process with status {}{}",

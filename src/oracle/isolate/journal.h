@@ -25,6 +25,8 @@ struct Journal {
   bool met_error, met_oom;
   /// Of a crash: the address that was touched, and the code that did it.
   std::uint64_t fault_address, site;
+  /// A sanitizer's handler turns it into an exit status.
+  int signal;
   std::size_t used;
   std::array<char, 128 * MiB> log;
 };

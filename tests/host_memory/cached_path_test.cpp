@@ -1,24 +1,11 @@
-// In a program of its own, since it replaces operator new.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <random>
 #include <utility>
 
+#include "host_memory/new.h"
 #include "vmmref/allocator.h"
 #include "vmmref/mock_driver.h"
-
-namespace {
-std::size_t host_allocations = 0;
-}
-
-void* operator new(std::size_t bytes) {
-  ++host_allocations;
-  if (void* memory = std::malloc(bytes)) return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace vmmref {
 namespace {
