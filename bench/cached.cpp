@@ -170,7 +170,7 @@ void add(const std::string& name, const std::function<Workload()>& make, bool wi
                                                  run(state, **made);
                                                });
     // Finding a number of iterations would repeat a long set-up.
-    if (once) added->Iterations(1)->Repetitions(1);
+    if (once) added->Iterations(1);
   };
   add_one("vmmref", measure<Reference>);
   if (with_torch) add_one("torch", measure<Torch>);

@@ -172,7 +172,7 @@ double look(std::size_t n) {
 }
 
 void measure(benchmark::State& state, const std::function<double(std::size_t)>& scene) {
-  constexpr std::size_t kFew = 4096, kRounds = 7;
+  constexpr std::size_t kFew = 16384, kRounds = 5;
   std::vector<double> few_s, many_s;
   for (std::size_t round = 0; round < kRounds; ++round) {
     few_s.push_back(scene(kFew));

@@ -59,9 +59,10 @@ class [[nodiscard]] Expected {
   bool ok() const { return status_.ok(); }
   const Status& status() const { return status_; }
   /// Throws std::runtime_error with the status's message if there is no value.
-  T value() const {
+  T value() const& { return Expected(*this).value(); }
+  T value() && {
     if (!ok()) throw std::runtime_error(status_.message());
-    return value_;
+    return std::move(value_);
   }
 
  private:

@@ -26,8 +26,8 @@ struct Links {
   std::uint32_t passed = 0;
 };
 
-/// A search reads only the first cache line.
-struct alignas(64) Node : Links, Block {
+/// Two cache lines, which a CPU fetches as a pair. A search reads only the first.
+struct alignas(128) Node : Links, Block {
   /// On the system path: as the driver gave it, before alignment.
   Address raw = 0;
 

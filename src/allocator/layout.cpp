@@ -237,6 +237,7 @@ void Layout::settle(std::span<const Progress> streams) {
   // All states change before any merge, or a block could be absorbed by a neighbour that is itself
   // about to become clean. Clean blocks join first, so that an island is as large as it can be.
   std::erase_if(ids, [&](Id id) { return !advance(id); });
+  std::erase_if(ids, [&](Id id) { return surroundings(id).size() == blocks[id].size; });
   std::sort(ids.begin(), ids.end(),
             [&](Id a, Id b) { return blocks[a].offset < blocks[b].offset; });
   for (const bool only_clean : {true, false}) {
@@ -255,6 +256,14 @@ void Layout::settle(std::span<const Progress> streams) {
 
 void Layout::relocate(Id id, Bytes to, Id near) {
   Node& node = blocks[id];
+  if (const Id hole = node.prev; blocks[hole].is_free() && blocks[hole].offset == to) [[likely]] {
+    // The block and the hole below it change places.
+    unlist(hole);
+    node.offset = to;
+    blocks[hole].offset = node.end();
+    merge_and_list(blocks.link(blocks.unlink(hole), node.next));
+    return;
+  }
   const Id gap = blocks.link(blocks.make(node.pool, node.span()), id);
   blocks.unlink(id);
   merge_and_list(gap);

@@ -40,7 +40,7 @@ class Layout {
   Bytes end_for(std::size_t pool, Bytes offset) const {
     return std::min(begin(pool + 1), round_up(offset + padding_bytes, page.bytes));
   }
-  /// A live block together with its free neighbours.
+  /// A block together with its free neighbours.
   Span surroundings(Id id) const;
 
   Lane& prepare(Stream stream) {
