@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from mutate_layers import layers, run
+from mutate_layers import allocator_layers, run
 from mutate_tree import ALLOCATOR, ROOT, SetupError, Tree, output_of
 
 TARGET_PERCENT = {"lines": 98, "branches": 95}
@@ -20,7 +20,8 @@ TARGET_PERCENT = {"lines": 98, "branches": 95}
 
 def measure(tree: Tree, check_seconds: int, folder: Path) -> tuple[Any, str]:
     """Gives llvm-cov's totals, and its counts in LCOV's format."""
-    generated = [x for x in layers(tree.source, tree.binary, check_seconds) if x.generated]
+    layers = allocator_layers(tree.source, tree.binary, check_seconds)
+    generated = [layer for layer in layers if layer.generated]
     tree.configure(coverage=True)
     tree.build(target for layer in generated for target in layer.targets)
     os.environ["LLVM_PROFILE_FILE"] = str(folder / "%p.profraw")
@@ -31,8 +32,9 @@ def measure(tree: Tree, check_seconds: int, folder: Path) -> tuple[Any, str]:
     output_of("llvm-profdata", "merge", "-o", profile, *folder.glob("*.profraw"))
     # Every program has the same allocator, and this one links all of its files.
     export = ("llvm-cov", "export", tree.binary / "vmmref", f"-instr-profile={profile}")
-    summary = json.loads(output_of(*export, "-summary-only", tree.source / ALLOCATOR))
-    return summary["data"][0]["totals"], output_of(*export, "-format=lcov", tree.source / ALLOCATOR)
+    sources = tree.source / ALLOCATOR.folder
+    summary = json.loads(output_of(*export, "-summary-only", sources))
+    return summary["data"][0]["totals"], output_of(*export, "-format=lcov", sources)
 
 
 def gaps(lcov: str) -> list[str]:

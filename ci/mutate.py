@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Changes a copy of the allocator, one mutant at a time, and reports which tests notice first.
+"""Changes a copy of the allocator or of the oracle's monitors, one mutant at a time, and reports
+which tests notice first.
 
 Exit status: 0 both targets are met, 1 one is missed, 2 the run could not be made.
 """
@@ -14,9 +15,9 @@ from itertools import islice
 from pathlib import Path
 
 from mutate_faults import FAULTS
-from mutate_layers import Layer, Run, layers, run
-from mutate_source import Mutant, from_fault, mechanical
-from mutate_tree import ROOT, SetupError, Tree, allocator_sources
+from mutate_layers import Layer, Run, allocator_layers, monitor_layers, run
+from mutate_source import Mutant, from_fault, mechanical, silenced
+from mutate_tree import ALLOCATOR, MONITORS, ROOT, SetupError, Tree
 
 TARGET_PERCENT = 95
 
@@ -32,6 +33,7 @@ class Judge:
     def __init__(self, tree: Tree, check_seconds: int) -> None:
         self.tree = tree
         tree.configure(coverage=False)
+        layers = monitor_layers if tree.part == MONITORS else allocator_layers
         self.layers = layers(tree.source, tree.binary, check_seconds)
         self.limit_seconds: dict[str, float] = {}
         for layer in self.layers:
@@ -60,7 +62,7 @@ class Judge:
         for mutant in mutants:
             with self.tree.changed(mutant.file, mutant.text):
                 try:
-                    self.tree.build(["vmmref"])
+                    self.tree.build(self.layers[0].targets)
                 except SetupError as error:
                     if must_compile:
                         raise SetupError(f"{mutant.name} does not compile: {error}") from error
@@ -75,7 +77,7 @@ class Judge:
 
 def describe(mutant: Mutant, verdict: Verdict) -> str:
     layer, result = verdict.layer, verdict.run
-    fate = f"{layer.name:15} {result.seconds:5.2f} s  {result.failure}" if layer else "SURVIVED"
+    fate = f"{layer.name:16} {result.seconds:5.2f} s  {result.failure}" if layer else "SURVIVED"
     return f"{mutant.name:54} {fate}" + (f"\n    {mutant.change}" if mutant.change else "")
 
 
@@ -85,15 +87,19 @@ def summary(group: str, verdicts: Sequence[Verdict]) -> str:
     return f"{group}: {counts.total()} of {len(verdicts)} noticed" + (shares and f" ({shares})")
 
 
-def targets_met(faults: Sequence[Verdict], sample: Sequence[Verdict]) -> bool:
+def targets_met(
+    faults: Sequence[Verdict], sample: Sequence[Verdict], requires: Sequence[Verdict] = ()
+) -> bool:
     noticed = sum(verdict.layer is not None for verdict in sample)
     all_generated = all(verdict.layer and verdict.layer.generated for verdict in faults)
-    return all_generated and 100 * noticed >= TARGET_PERCENT * len(sample)
+    all_fire = all(verdict.layer for verdict in requires)
+    return all_generated and all_fire and 100 * noticed >= TARGET_PERCENT * len(sample)
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="run only mutants whose names hold one of these")
+    parser.add_argument("--monitors", action="store_true", help="in place of the allocator")
     parser.add_argument("--count", type=int, default=120, help="of mechanical mutants (120)")
     parser.add_argument("--seed", type=int, default=1, help="for drawing them (1)")
     parser.add_argument("--seconds", type=int, default=3, help="for `vmmref check` (3)")
@@ -109,17 +115,20 @@ def mutate(options: argparse.Namespace) -> bool:
     def wanted(mutant: Mutant) -> bool:
         return not options.names or any(name in mutant.name for name in options.names)
 
-    sources = allocator_sources()
-    faults = list(filter(wanted, (from_fault(fault, sources) for fault in FAULTS)))
+    part = MONITORS if options.monitors else ALLOCATOR
+    sources = part.sources()
+    # Unlike the mechanical ones, all of these are run.
+    fixed = silenced(sources) if options.monitors else [from_fault(f, sources) for f in FAULTS]
+    fixed = list(filter(wanted, fixed))
     drawn = list(filter(wanted, mechanical(sources, options.seed)))
-    if not faults and not drawn:
+    if not fixed and not drawn:
         raise SetupError(f"no mutant's name holds {' or '.join(options.names)}")
-    judge = Judge(Tree(options.folder, options.jobs), options.seconds)
-    known = list(judge.verdicts(faults, must_compile=True))
+    judge = Judge(Tree(options.folder, options.jobs, part), options.seconds)
+    known = list(judge.verdicts(fixed, must_compile=True))
     sample = list(islice(judge.verdicts(drawn, must_compile=False), options.count))
-    print(summary("known faults", known))
+    print(summary("silenced requires" if options.monitors else "known faults", known))
     print(summary(f"mechanical, drawn from {len(drawn)}", sample))
-    return targets_met(known, sample)
+    return targets_met([], sample, known) if options.monitors else targets_met(known, sample)
 
 
 def main() -> int:

@@ -2,9 +2,12 @@
 
 import os
 import resource
+import signal
 import subprocess
+import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +16,8 @@ Command = tuple[str | Path, ...]
 # So that a mutant which allocates for ever crashes, and does not take the machine with it.
 MOST_MEMORY_BYTES = 4 << 30
 PROPERTY_SETTINGS = "seed=1 max_success=300 noshrink=1"
+# The suites of oracle_tests that search, or that wait for a hang.
+SLOW_SUITES = "Sweep.*:Campaign.*:ChildProcess.*"
 
 
 @dataclass(frozen=True)
@@ -30,25 +35,60 @@ class Run:
     failure: str = ""
 
 
-def layers(source: Path, binary: Path, check_seconds: int) -> list[Layer]:
-    vmmref = binary / "vmmref"
-    check = (vmmref, "check", "reference", "--seed=1", f"--seconds={check_seconds}", "--out=found")
+def check_layer(binary: Path, seconds: int) -> Layer:
+    flags = ("--seed=1", f"--seconds={seconds}", "--out=found")
+    return Layer("check", True, ("vmmref",), ((binary / "vmmref", "check", "reference", *flags),))
+
+
+def programs_layer(source: Path, binary: Path) -> Layer:
+    programs = sorted((source / "tests/programs").glob("*.vmm"))
+    replays = tuple((binary / "vmmref", "replay", program) for program in programs)
+    return Layer("programs", False, ("vmmref",), replays)
+
+
+def gtest_layer(binary: Path, target: str, name: str = "", only: str = "*") -> Layer:
+    command = (binary / "tests" / target, "--gtest_fail_fast", f"--gtest_filter={only}")
+    return Layer(name or target, False, (target,), (command,))
+
+
+def subjects_layer(source: Path, binary: Path, suite: str, libraries: tuple[str, ...]) -> Layer:
+    environment = (
+        f"VMMREF={binary}/vmmref",
+        f"VMMREF_SUBJECTS={binary}/examples/subjects",
+        f"PYTHONPATH={source}/tests/cli:{source}/tests/subjects",
+    )
+    command = ("env", *environment, sys.executable, "-B", "-m", "unittest", "-f", f"test_{suite}")
+    targets = ("vmmref", *(f"subject_{library}" for library in libraries))
+    return Layer(f"{suite}_subjects", False, targets, (command,))
+
+
+def allocator_layers(source: Path, binary: Path, check_seconds: int) -> list[Layer]:
     corpora = ("allocator", "config", "size")
     replays = tuple((binary / f"fuzz/{c}_replay", source / "fuzz/corpus" / c) for c in corpora)
     tiny = (binary / "properties/exhaust", "pages=1", "arena=2", "blocks=1", "streams=1")
-    programs = sorted((source / "tests/programs").glob("*.vmm"))
     return [
-        Layer("check", True, ("vmmref",), (check,)),
+        check_layer(binary, check_seconds),
         Layer("corpus", True, tuple(f"{c}_replay" for c in corpora), replays),
         Layer(
             "properties", True, ("properties/properties",), ((binary / "properties/properties",),)
         ),
         Layer("exhaustive", True, ("exhaust",), (tiny,)),
-        Layer("programs", False, ("vmmref",), tuple((vmmref, "replay", p) for p in programs)),
-        *(
-            Layer(name, False, (name,), ((binary / "tests" / name, "--gtest_fail_fast"),))
-            for name in ("allocator_tests", "threads_tests", "recorder_tests")
-        ),
+        programs_layer(source, binary),
+        *(gtest_layer(binary, f"{name}_tests") for name in ("allocator", "threads", "recorder")),
+    ]
+
+
+def monitor_layers(source: Path, binary: Path, check_seconds: int) -> list[Layer]:
+    examples = ("caching", "compacting", "stack")
+    wrong = ("stale_index", *(f"wrong_{example}" for example in examples))
+    return [
+        gtest_layer(binary, "oracle_tests", only=f"-{SLOW_SUITES}"),
+        gtest_layer(binary, "package_tests"),
+        programs_layer(source, binary),
+        check_layer(binary, check_seconds),
+        subjects_layer(source, binary, "correct", examples),
+        gtest_layer(binary, "oracle_tests", "searches", only=SLOW_SUITES),
+        subjects_layer(source, binary, "wrong", wrong),
     ]
 
 
@@ -65,6 +105,7 @@ def failure_of(command: Command, folder: Path, deadline: float) -> str:
         env={**os.environ, "RC_PARAMS": PROPERTY_SETTINGS},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
+        start_new_session=True,
         preexec_fn=limit_resources,  # noqa: PLW1509 (there is one thread)
     )
     try:
@@ -78,7 +119,9 @@ def failure_of(command: Command, folder: Path, deadline: float) -> str:
                 return "timeout"
             time.sleep(0.005)
     finally:
-        process.kill()
+        # With the children that it has started.
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
 

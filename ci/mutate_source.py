@@ -1,4 +1,4 @@
-"""Makes mutants from the allocator's source: from a known fault, or by rule."""
+"""Makes mutants from source: from a known fault, or by rule."""
 
 import hashlib
 import re
@@ -26,6 +26,10 @@ OPERATOR = re.compile(rf"(?<= )({'|'.join(map(re.escape, SWAPS))})(?= |$)")
 NOT_CODE = re.compile(r"""//.*|^#.*|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])'""", re.MULTILINE)
 # Without these the file would not compile, or a function would run off its end.
 KEPT = re.compile(r"(return|using|template|const|\w[\w:]*(<.*>)?[&*]? \w+)\b")
+# Not a declaration, which has a type before it.
+REQUIRE = re.compile(r"(?<!void )\brequire\(")
+# It takes the arguments of `require`, so their side effects stay.
+ALWAYS_HOLDS = "[](bool, Charge, const auto&...) {}("
 
 
 @dataclass(frozen=True)
@@ -56,9 +60,14 @@ def is_droppable(code: str, previous: str) -> bool:
     return code.startswith("  ") and whole and balanced and not KEPT.match(statement)
 
 
+def code_lines(source: str) -> list[str]:
+    """With blanks in place of comments, directives and literals."""
+    return NOT_CODE.sub(lambda match: " " * len(match[0]), source).split("\n")
+
+
 def changed_lines(source: str) -> Iterator[tuple[int, str]]:
     """Each change that the rules allow, as a line's index and its new text."""
-    codes = NOT_CODE.sub(lambda match: " " * len(match[0]), source).split("\n")
+    codes = code_lines(source)
     previous = ""
     for index, (line, code) in enumerate(zip(source.split("\n"), codes, strict=True)):
         for match in OPERATOR.finditer(code):
@@ -82,3 +91,14 @@ def mechanical(sources: Mapping[str, str], seed: int) -> list[Mutant]:
             text = "\n".join([*lines[:index], new, *lines[index + 1 :]])
             mutants[key] = Mutant(f"{file}:{index + 1}#{key[:6]}", file, text, change)
     return [mutants[key] for key in sorted(mutants)]
+
+
+def silenced(sources: Mapping[str, str]) -> list[Mutant]:
+    """One for each call of `require`, which then always holds."""
+    mutants = []
+    for file, source in sources.items():
+        for match in REQUIRE.finditer("\n".join(code_lines(source))):
+            line = source.count("\n", 0, match.start()) + 1
+            text = source[: match.start()] + ALWAYS_HOLDS + source[match.end() :]
+            mutants.append(Mutant(f"{file}:{line}:require", file, text))
+    return mutants

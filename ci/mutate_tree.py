@@ -1,12 +1,30 @@
-"""A copy of the working tree with its own build, in which the allocator may be changed."""
+"""A copy of the working tree with its own build, in which one part may be changed."""
 
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-ALLOCATOR = Path("src/allocator")
+
+
+@dataclass(frozen=True)
+class Part:
+    """The code that is mutated: a folder, and the library vmmref_LIBRARY that it is built into."""
+
+    folder: Path
+    library: str
+
+    def sources(self) -> dict[str, str]:
+        """By their paths within the folder."""
+        top = ROOT / self.folder
+        paths = sorted(path for path in top.rglob("*") if path.suffix in (".cpp", ".h"))
+        return {str(path.relative_to(top)): path.read_text() for path in paths}
+
+
+ALLOCATOR = Part(Path("src/allocator"), "allocator")
+MONITORS = Part(Path("src/oracle/monitors"), "oracle")
 
 
 class SetupError(Exception):
@@ -25,15 +43,11 @@ def output_of(*command: str | Path) -> str:
     return done.stdout
 
 
-def allocator_sources() -> dict[str, str]:
-    paths = sorted((ROOT / ALLOCATOR).iterdir())
-    return {path.name: path.read_text() for path in paths if path.suffix in (".cpp", ".h")}
-
-
 class Tree:
-    def __init__(self, folder: Path, jobs: int) -> None:
-        self.source = folder.resolve() / "tree"
-        self.binary = folder.resolve() / "build"
+    def __init__(self, folder: Path, jobs: int, part: Part = ALLOCATOR) -> None:
+        self.source = folder.resolve() / part.folder.name / "tree"
+        self.binary = folder.resolve() / part.folder.name / "build"
+        self.part = part
         self.jobs = jobs
 
     def refresh(self) -> None:
@@ -58,6 +72,7 @@ class Tree:
             "CMAKE_EXE_LINKER_FLAGS": "-fuse-ld=lld",
             "CMAKE_PROJECT_INCLUDE": str(self.source / "ci/mutate.cmake"),
             "VMMREF_COVERAGE": "ON" if coverage else "OFF",
+            "VMMREF_MUTATED": self.part.library,
             "VMMREF_TESTS": "ON",
         }
         flags = [f"-D{key}={value}" for key, value in settings.items()]
@@ -68,7 +83,7 @@ class Tree:
 
     @contextmanager
     def changed(self, file: str, text: str) -> Iterator[None]:
-        path = self.source / ALLOCATOR / file
+        path = self.source / self.part.folder / file
         original = path.read_text()
         path.write_text(text)
         try:

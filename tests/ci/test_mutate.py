@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from coverage import gaps
 from mutate import Verdict, targets_met
 from mutate_faults import FAULTS, Fault
 from mutate_layers import Layer, Run, run
-from mutate_source import changed_lines, from_fault, mechanical
-from mutate_tree import ALLOCATOR, ROOT, SetupError, Tree, allocator_sources
+from mutate_source import ALWAYS_HOLDS, changed_lines, from_fault, mechanical, silenced
+from mutate_tree import ALLOCATOR, MONITORS, ROOT, SetupError, Tree
 
 
 def changes(source: str) -> list[str]:
@@ -26,7 +27,7 @@ def failure_of_scripts(*scripts: str, limit_seconds: float = 60) -> str:
 
 class KnownFaultsTest(unittest.TestCase):
     def test_each_still_applies_to_the_allocator(self) -> None:
-        sources = allocator_sources()
+        sources = ALLOCATOR.sources()
         for fault in FAULTS:
             self.assertNotEqual(from_fault(fault, sources).text, sources[fault.file])
             if fault.program:
@@ -66,6 +67,22 @@ class MechanicalTest(unittest.TestCase):
         self.assertEqual(len(mechanical({"a.cpp": "a == b\na == b"}, 1)), 2)
 
 
+class SilencedTest(unittest.TestCase):
+    def test_each_call_gives_one_mutant_that_keeps_its_arguments(self) -> None:
+        first, second = silenced({"a.cpp": "require(a, b);\nif (c) return require(\n  d, e);"})
+        self.assertEqual((first.name, second.name), ("a.cpp:1:require", "a.cpp:2:require"))
+        self.assertEqual(first.text, f"{ALWAYS_HOLDS}a, b);\nif (c) return require(\n  d, e);")
+        self.assertEqual(second.text, f"require(a, b);\nif (c) return {ALWAYS_HOLDS}\n  d, e);")
+
+    def test_the_definition_comments_and_other_names_are_left_alone(self) -> None:
+        source = 'void require(bool);  // require(a)\nrequire_more("require(b)"); my_require(c);'
+        self.assertEqual(silenced({"a.h": source}), [])
+
+    def test_the_monitors_include_those_in_folders(self) -> None:
+        files = {mutant.file for mutant in silenced(MONITORS.sources())}
+        self.assertLessEqual({"disjoint.cpp", "inside/tiling.cpp"}, files)
+
+
 class RunTest(unittest.TestCase):
     def test_each_way_of_failing_is_named(self) -> None:
         self.assertEqual(failure_of_scripts("true", "true"), "")
@@ -77,13 +94,21 @@ class RunTest(unittest.TestCase):
         script = "mkdir found; touch found/free-index.vmm; exec sleep 600"
         self.assertEqual(failure_of_scripts(script), "free-index")
 
+    def test_a_run_that_is_stopped_leaves_no_child(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            late = Path(folder) / "late"
+            script = f"(sleep 0.5; touch {late}) & mkdir found; touch found/stats.vmm; wait"
+            self.assertEqual(failure_of_scripts(script), "stats")
+            time.sleep(1)
+            self.assertFalse(late.exists())
+
     def test_the_copy_is_restored_after_an_error(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            tree = Tree(Path(folder), 1)
-            path = tree.source / ALLOCATOR / "a.cpp"
+            tree = Tree(Path(folder), 1, MONITORS)
+            path = tree.source / MONITORS.folder / "inside/a.cpp"
             path.parent.mkdir(parents=True)
             path.write_text("right")
-            with self.assertRaises(SetupError), tree.changed("a.cpp", "wrong"):
+            with self.assertRaises(SetupError), tree.changed("inside/a.cpp", "wrong"):
                 self.assertEqual(path.read_text(), "wrong")
                 raise SetupError
             self.assertEqual(path.read_text(), "right")
@@ -98,6 +123,10 @@ class TargetsTest(unittest.TestCase):
         self.assertTrue(targets_met([self.generated], []))
         self.assertFalse(targets_met([self.generated, self.written], []))
         self.assertFalse(targets_met([self.survived], []))
+
+    def test_no_silenced_require_may_survive(self) -> None:
+        self.assertTrue(targets_met([], [], [self.written, self.generated]))
+        self.assertFalse(targets_met([], [], [self.written] * 99 + [self.survived]))
 
     def test_one_mechanical_mutant_in_twenty_may_survive(self) -> None:
         self.assertTrue(targets_met([], [self.written] * 19 + [self.survived]))
