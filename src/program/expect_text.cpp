@@ -4,6 +4,7 @@
 
 #include "program/invariant.h"
 #include "program/words.h"
+#include "vmmref/oom_report.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
