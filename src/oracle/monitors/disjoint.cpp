@@ -8,7 +8,7 @@ struct DisjointMonitor final : Monitor {
 
   void after(const Step& step) override {
     for (const auto& [block, from] : step.arrived) check_place(*block);
-    for (const Owned* block : step.suspects) require_unshared(*block, app);
+    for (const Owned* block : step.suspects) check_unshared(*block);
     require(!is_oom(step.status) || step.request.bytes != 0, Invariant::disjoint,
             "a call that asked for no memory ran out of it");
   }
@@ -27,19 +27,19 @@ struct DisjointMonitor final : Monitor {
               block.request.bytes, block.address, other.name, other.request.bytes, other.address);
     });
   }
+
+  void check_unshared(const Owned& block) const {
+    for (const AddressRange& alias : mock.aliases(block.address, block.request.bytes)) {
+      app.for_each_in(alias, [&](const Owned& other) {
+        require(false, {Invariant::disjoint, "aliased"}, "blocks {} and {} share physical memory",
+                block.name, other.name);
+      });
+    }
+  }
 };
 
 std::unique_ptr<Monitor> watch_disjoint(Watched& run, Invariant invariant) {
   return std::make_unique<DisjointMonitor>(run, invariant);
-}
-
-void require_unshared(const Owned& block, const Interpreter& app) {
-  for (const AddressRange& alias : app.mock.aliases(block.address, block.request.bytes)) {
-    app.for_each_in(alias, [&](const Owned& other) {
-      require(false, {Invariant::disjoint, "aliased"}, "blocks {} and {} share physical memory",
-              block.name, other.name);
-    });
-  }
 }
 
 }  // namespace vmmref

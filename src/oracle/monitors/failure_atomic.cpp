@@ -19,7 +19,6 @@ struct FailureAtomicMonitor final : Monitor {
     try {
       for (const auto& [address, block] : app.by_address) {
         if (moved.contains(block)) continue;  // Its new place is judged as any other.
-        require_unshared(*block, app);
         require_accessible(*block, mock);
         require_contents(*block, mock);
       }

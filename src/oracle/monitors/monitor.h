@@ -103,7 +103,6 @@ void require(bool holds, Charge charge, fmt::format_string<const Args&...> probl
 /// Throws the first note that has no excuse, if it is of this kind.
 void require_no_note(const Step& step, Note::Kind kind, const Excuses& excuses);
 /// Each throws its invariant for a block that is harmed, unless its device is lost.
-void require_unshared(const Owned& block, const Interpreter& app);
 void require_accessible(const Owned& block, const MockDriver& mock);
 void require_contents(const Owned& block, const MockDriver& mock);
 
