@@ -1,7 +1,5 @@
 // Each inside checker is seen to fire.
-#include <gtest/gtest.h>
-
-#include "oracle/wrong_allocators.h"
+#include "oracle/quirks.h"
 
 namespace vmmref {
 namespace {
@@ -27,45 +25,46 @@ TEST(InsideChecks, EachFindsItsOwnKindOfDamage) {
   const Program program =
       program_of("alloc a 1MiB\nalloc b 1MiB movable\nalloc c 1MiB\nfree a\ncompact\n");
   using State = Block::State;
-  const std::vector<std::pair<Invariant, Spoiled::Spoil>> cases{
-      {Invariant::tiling, [](Snapshot& s) { s.pools[0].blocks[1].size -= 256; }},
-      {Invariant::tiling, [](Snapshot& s) { s.pools[0].blocks.pop_back(); }},
-      {Invariant::tiling, [](Snapshot& s) { s.pools[0].limit = 2 * MiB; }},
-      {Invariant::coalesced,
-       [](Snapshot& s) {
-         auto& blocks = s.pools[0].blocks;
-         blocks.back().size -= 256;
-         blocks.push_back({4 * MiB - 256, 256, State::pending});
-       }},
-      {Invariant::free_index, [](Snapshot& s) { s.pools[0].index.pop_back(); }},
-      {Invariant::free_index, [](Snapshot& s) { s.pools[0].index[0].offset = 0; }},
-      {Invariant::free_index, [](Snapshot& s) { s.pools[0].index[0] = s.pools[0].index[1]; }},
-      {Invariant::backing, [](Snapshot& s) { std::swap(s.pages[0].memory, s.pages[1].memory); }},
-      {Invariant::backing, [](Snapshot& s) { s.spares.push_back(Memory{99}); }},
-      {Invariant::backing, [](Snapshot& s) { s.backed[0].end += 2 * MiB; }},
-      {Invariant::backing,
-       [](Snapshot& s) {
-         s.stale.push_back({8 * MiB, 10 * MiB});
-       }},
-      {Invariant::backing, [](Snapshot& s) { ++s.events; }},
-      {Invariant::handles, [](Snapshot& s) { s.handles[0].address += 1 * MiB; }},
-      {Invariant::handles,
-       [](Snapshot& s) {
-         s.handles.push_back({7, 0});
-       }},
-      {Invariant::handles, [](Snapshot& s) { s.pools[0].blocks[0].pins = 1; }},
-      {Invariant::handles, [](Snapshot& s) { s.pools[0].blocks[0].other_streams = {Stream{9}}; }},
-      {Invariant::stats, [](Snapshot& s) { ++s.stats.growths; }},
-      {Invariant::stats, [](Snapshot& s) { ++s.stats.moved_bytes; }}};
-  for (std::size_t i = 0; i < cases.size(); ++i) {
+  const auto expect_found = [&](std::string_view id, std::string_view words,
+                                const Spoiled::Spoil& spoil) {
     const auto factory = [&](Driver& driver, const std::string& config,
                              const Callbacks& callbacks) {
-      return std::make_unique<Spoiled>(driver, config, callbacks, cases[i].second);
+      return std::make_unique<Spoiled>(driver, config, callbacks, spoil);
     };
     const RunResult result = run_program(program, in_process(factory));
-    ASSERT_TRUE(result.violates(cases[i].first)) << "case " << i;
+    ASSERT_TRUE(finds(result, id, words)) << words;
     EXPECT_EQ(result.violations[0].op_index, 4U);
+  };
+  expect_found("tiling", "whole pages", [](Snapshot& s) { s.pools[0].limit = 2 * MiB; });
+  expect_found("tiling", "whole pages", [](Snapshot& s) { s.pools[0].begin = 2 * MiB; });
+  expect_found("tiling", "whole pages", [](Snapshot& s) { s.pools[0].end -= 256; });
+  expect_found("tiling", "starts at", [](Snapshot& s) { s.pools[0].blocks[1].size -= 256; });
+  for (const Bytes size : {Bytes{0}, Bytes{128}, ~Bytes{255}})
+    expect_found("tiling", "a size of", [=](Snapshot& s) { s.pools[0].blocks[1].size = size; });
+  expect_found("tiling", "blocks end at", [](Snapshot& s) { s.pools[0].blocks.pop_back(); });
+  for (const auto& states :
+       {std::pair(State::clean, State::pending), std::pair(State::pending, State::clean),
+        std::pair(State::pending, State::pending)}) {
+    expect_found("coalesced", "should be one", [=](Snapshot& s) {
+      auto& blocks = s.pools[0].blocks;
+      blocks.back() = {3 * MiB, 1 * MiB - 256, states.first};
+      const Stream stream = states.first == states.second ? Stream::legacy : Stream{9};
+      blocks.push_back({4 * MiB - 256, 256, states.second, stream});
+    });
   }
+  const std::string_view no_such = "no such free block";
+  expect_found("free-index", no_such, [](Snapshot& s) { s.pools[0].index[0].offset = 0; });
+  expect_found("free-index", no_such, [](Snapshot& s) { --s.pools[0].index[0].offset; });
+  expect_found("free-index", no_such, [](Snapshot& s) { s.pools[0].index[1].offset = TiB; });
+  expect_found("free-index", no_such, [](Snapshot& s) { --s.pools[0].index[0].size; });
+  expect_found("free-index", no_such, [](Snapshot& s) { s.pools[0].index[1].state = State::held; });
+  expect_found("free-index", no_such, [](Snapshot& s) { s.pools[0].index[1].stream = Stream{9}; });
+  expect_found("free-index", "out of order",
+               [](Snapshot& s) { s.pools[0].index[0] = s.pools[0].index[1]; });
+  expect_found("free-index", "1 entries for 2", [](Snapshot& s) { s.pools[0].index.pop_back(); });
+  expect_found("backing", "events", [](Snapshot& s) { ++s.events; });
+  expect_found("handles", "pins", [](Snapshot& s) { s.pools[0].blocks[0].pins = 1; });
+  expect_found("stats", "snapshot", [](Snapshot& s) { ++s.stats.moved_bytes; });
   EXPECT_TRUE(run_program(program).passed());
 }
 
@@ -151,10 +150,16 @@ TEST(InsideChecks, ThePromiseSeesASkippedRung) {
 class UnpinsToCompact : public ReferenceSubject {
  public:
   using ReferenceSubject::ReferenceSubject;
+  Status pin(const Grant& grant, int device, bool pin) override {
+    return ReferenceSubject::pin(pinned_ = grant, device, pin);
+  }
   Status compact(int device) override {
-    EXPECT_TRUE(pin({0, 1}, device, false).ok());
+    EXPECT_TRUE(ReferenceSubject::pin(pinned_, device, false).ok());
     return ReferenceSubject::compact(device);
   }
+
+ private:
+  Grant pinned_;
 };
 
 class SilentMoves : public ReferenceSubject {

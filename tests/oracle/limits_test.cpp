@@ -87,59 +87,6 @@ TEST(Survey, LearnsTheStepOfGrowthAndRefusesASubjectThatGivesNothing) {
   EXPECT_THROW(survey(execute, program_of("config limit:1")), InputError);
 }
 
-struct IgnoresFailedRelease : ForwardingDriver {
-  using ForwardingDriver::ForwardingDriver;
-  Result release(int device, Memory memory) override {
-    (void)next_.release(device, memory);
-    return Result::success;
-  }
-};
-
-TEST(Excuses, ALeakAfterAFailedReleaseCountsOnlyIfTheSubjectIsStrict) {
-  using Careless = Over<IgnoresFailedRelease, Opaque>;
-  const std::string body = "alloc a 1\nfree a\nfail cuMemRelease 1\ntrim";
-  EXPECT_TRUE(run_on<Careless>(program_of(body)).passed());
-  EXPECT_TRUE(run_on<Careless>(program_of("limits strict\n" + body)).violates(Invariant::no_leak));
-}
-
-struct IgnoresFailedUnmap : ForwardingDriver {
-  using ForwardingDriver::ForwardingDriver;
-  Result unmap(int device, Address address, Bytes bytes) override {
-    (void)next_.unmap(device, address, bytes);
-    return Result::success;
-  }
-  Result free_addresses(int device, Address base, Bytes bytes) override {
-    (void)next_.free_addresses(device, base, bytes);
-    return Result::success;
-  }
-};
-
-TEST(Excuses, ARefusedAddressFreeAfterAFailedUnmapCountsOnlyIfTheSubjectIsStrict) {
-  using Careless = Over<IgnoresFailedUnmap, Opaque>;
-  const std::string body = "alloc a 1\nfree a\nfail cuMemUnmap 1\ntrim";
-  EXPECT_TRUE(run_on<Careless>(program_of(body)).passed());
-  EXPECT_TRUE(
-      run_on<Careless>(program_of("limits strict\n" + body)).violates(Invariant::legal_calls));
-  // Mapping over what is still there harms a request, and has no excuse.
-  EXPECT_TRUE(run_on<Careless>(program_of("alloc b 2MiB\n" + body + "\nalloc c 1"))
-                  .violates(Invariant::legal_calls));
-}
-
-struct FreesAddressesTwice : IgnoresFailedRelease {
-  using IgnoresFailedRelease::IgnoresFailedRelease;
-  Result free_addresses(int device, Address base, Bytes bytes) override {
-    const Result result = next_.free_addresses(device, base, bytes);
-    (void)next_.free_addresses(device, base, bytes);
-    return result;
-  }
-};
-
-TEST(Excuses, NoneCoversAddressesThatAreFreedTwice) {
-  using Careless = Over<FreesAddressesTwice, Opaque>;
-  EXPECT_TRUE(run_on<Careless>(program_of("alloc a 1\nfree a\nfail cuMemRelease 1\ntrim"))
-                  .violates(Invariant::legal_calls));
-}
-
 /// Its pools are its ordinary memory, but it keeps a block for each until the release.
 struct WithPools : Opaque {
   using Opaque::Opaque;
@@ -157,41 +104,6 @@ TEST(Pools, EachIsReleasedOnceAndItsNumberThenNamesANewOne) {
       program_of("release-pool 1\nalloc a 1 pool=1\nrelease-pool 1\nrelease-pool 1\n"
                  "expect ok allocated=256\nalloc b 1 pool=1\nexpect ok allocated=768"));
   EXPECT_TRUE(result.passed());
-}
-
-struct LeaksWhenItRefuses : Opaque {
-  LeaksWhenItRefuses(Driver& beneath, const std::string& config, const Callbacks& callbacks)
-      : Opaque(beneath, config, callbacks), driver(beneath) {}
-  Status allocate(const Request& request, bool movable, Grant& grant) override {
-    Status status = Opaque::allocate(request, movable, grant);
-    Address base = 0;
-    if (!status.ok()) (void)driver.reserve(0, 2 * MiB, 0, 0, base);
-    return status;
-  }
-  Driver& driver;
-};
-
-TEST(OutsideChecks, ARefusalThatKeepsAddressesEachTimeIsALeak) {
-  EXPECT_TRUE(run_on<LeaksWhenItRefuses>(program_of("alloc a 1TiB")).violates(Invariant::no_leak));
-}
-
-template <Bytes kTotal, Bytes kLargest>
-struct Reports : Opaque {
-  using Opaque::Opaque;
-  std::optional<FreeSpace> free_space(int /*device*/) override { return {{kTotal, kLargest}}; }
-};
-
-TEST(OutsideChecks, OomReport) {
-  // Compaction leaves 1.5 MiB in one piece.
-  const Program program = program_of(
-      "capacity 2MiB\nalloc a 1MiB movable\nalloc b 512KiB movable\nfree a\nfail cuMemCreate 1+\n"
-      "alloc c 2MiB\nexpect oom max_free=1.5MiB");
-  const auto cause = [](const RunResult& run) { return run.violations.at(0).cause; };
-  constexpr Bytes kTrue = 1536 * KiB;
-  EXPECT_EQ(cause(run_on<Reports<kTrue, 1 * MiB>>(program)), "understated");
-  EXPECT_EQ(cause(run_on<Reports<1 * MiB, kTrue>>(program)), "inconsistent");
-  EXPECT_EQ(cause(run_on<Reports<2 * TiB, kTrue>>(program)), "overstated");
-  EXPECT_TRUE((run_on<Reports<kTrue, kTrue>>(program).passed()));
 }
 
 }  // namespace

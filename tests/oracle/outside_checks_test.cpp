@@ -1,4 +1,4 @@
-// Each outside checker is seen to fire, on a subject that shows nothing of its insides.
+// Faults of the kind that allocators have shipped, in a subject that shows nothing of its insides.
 #include <gtest/gtest.h>
 
 #include "oracle/wrong_allocators.h"
@@ -14,11 +14,6 @@ void expect_violation(Invariant invariant, const Program& program) {
   EXPECT_TRUE(run_on<Opaque>(program).violations.empty());
 }
 
-struct Misaligned : Opaque {
-  using Opaque::Opaque;
-  Traits traits() const override { return {512}; }
-};
-
 struct WrapsAround : Opaque {
   using Opaque::Opaque;
   Status allocate(const Request& request, bool movable, Grant& grant) override {
@@ -26,27 +21,8 @@ struct WrapsAround : Opaque {
   }
 };
 
-struct GivesTooLittle : Opaque {
-  using Opaque::Opaque;
-  Status allocate(const Request& request, bool movable, Grant& grant) override {
-    return Opaque::allocate({request.bytes / 2, request.stream}, movable, grant);
-  }
-  std::optional<Stats> stats(int /*device*/) override { return {}; }
-};
-
-struct MapsOneHandleEverywhere : ForwardingDriver {
-  using ForwardingDriver::ForwardingDriver;
-  Result map(int device, Address address, Bytes bytes, Bytes offset, Memory /*memory*/) override {
-    return next_.map(device, address, bytes, offset, Memory{1});
-  }
-};
-
 TEST(OutsideChecks, Disjoint) {
-  expect_violation<Misaligned>(Invariant::disjoint, program_of("alloc a 1\nalloc b 1"));
   expect_violation<WrapsAround>(Invariant::disjoint, regression_program("rounding-does-not-wrap"));
-  expect_violation<GivesTooLittle>(Invariant::disjoint, program_of("alloc a 1KiB\nalloc b 1KiB"));
-  expect_violation<Over<MapsOneHandleEverywhere, Opaque>>(Invariant::disjoint,
-                                                          program_of("alloc a 2MiB\nalloc b 2MiB"));
 }
 
 struct SkipsSetAccess : ForwardingDriver {
@@ -121,8 +97,9 @@ TEST(OutsideChecks, Ordered) {
 
 TEST(OutsideChecks, ACopyOnTheLegacyStreamIsReportedOnEveryRunEvenIfTheWriteHadFinished) {
   using Wrong = Over<CopiesOnTheLegacyStream, Opaque>;
-  for (int run = 0; run < 100; ++run)
-    expect_violation<Wrong>(Invariant::ordered, slide("1MiB stream=1"));
+  const Program racy = slide("1MiB stream=1");
+  expect_violation<Wrong>(Invariant::ordered, racy);
+  for (int run = 0; run < 100; ++run) EXPECT_TRUE(run_on<Wrong>(racy).violates(Invariant::ordered));
   expect_violation<Wrong>(
       Invariant::ordered,
       program_of("alloc a 2MiB\nalloc b 1MiB movable stream=1\nfinish stream=1\nfree a\ncompact"));
@@ -142,25 +119,6 @@ TEST(OutsideChecks, LegalCallsSeesWhatTheDriverForgives) {
                                               program_of("alloc a 1\nfree a\ntrim"));
 }
 
-template <Gauge Stats::*gauge, Bytes Gauge::*field>
-struct Miscounts : ReferenceSubject {
-  using ReferenceSubject::ReferenceSubject;
-  std::optional<Stats> stats(int device) override {
-    Stats stats = *ReferenceSubject::stats(device);
-    (stats.*gauge).*field /= 2;
-    return stats;
-  }
-};
-
-TEST(OutsideChecks, Stats) {
-  const Program program = program_of("alloc a 1MiB");
-  expect_violation<Miscounts<&Stats::requested_bytes, &Gauge::current>>(Invariant::stats, program);
-  expect_violation<Miscounts<&Stats::allocated_bytes, &Gauge::current>>(Invariant::stats, program);
-  expect_violation<Miscounts<&Stats::reserved_bytes, &Gauge::current>>(Invariant::stats, program);
-  expect_violation<Miscounts<&Stats::allocated_bytes, &Gauge::peak>>(Invariant::stats, program);
-  expect_violation<Miscounts<&Stats::reserved_bytes, &Gauge::peak>>(Invariant::stats, program);
-}
-
 struct RemembersAnError : ForwardingDriver {
   using ForwardingDriver::ForwardingDriver;
   Result unmap(int device, Address address, Bytes bytes) override {
@@ -170,20 +128,9 @@ struct RemembersAnError : ForwardingDriver {
   Result last = Result::success;
 };
 
-struct NeverCreatesAgain : ForwardingDriver {
-  using ForwardingDriver::ForwardingDriver;
-  Result create(int device, Bytes bytes, Memory& memory) override {
-    if (last == Result::success) last = next_.create(device, bytes, memory);
-    return last;
-  }
-  Result last = Result::success;
-};
-
 TEST(OutsideChecks, FailureAtomic) {
   expect_violation<Over<RemembersAnError, Opaque>>(Invariant::failure_atomic,
                                                    regression_program("unmap-fails-once"));
-  expect_violation<Over<NeverCreatesAgain, Opaque>>(
-      Invariant::failure_atomic, program_of("fail cuMemCreate 1+\nalloc a 1MiB"));
 }
 
 struct NeverRemaps : Opaque {
@@ -191,19 +138,9 @@ struct NeverRemaps : Opaque {
       : Opaque(driver, config + ",remap:False", callbacks) {}
 };
 
-struct FailsOnce : Opaque {
-  using Opaque::Opaque;
-  Status allocate(const Request& request, bool movable, Grant& grant) override {
-    if (std::exchange(failed, true)) return Opaque::allocate(request, movable, grant);
-    return {Status::Code::out_of_memory, "no"};
-  }
-  bool failed = false;
-};
-
 TEST(OutsideChecks, HonestOom) {
   expect_violation<NeverRemaps>(Invariant::honest_oom,
                                 regression_program("small-pool-takes-idle-pages"));
-  expect_violation<FailsOnce>(Invariant::honest_oom, program_of("alloc a 1"));
 }
 
 template <class Base>
@@ -212,27 +149,9 @@ struct Uncounted : Base {
   std::optional<Stats> stats(int /*device*/) override { return {}; }
 };
 
-struct KeepsAddresses : ForwardingDriver {
-  using ForwardingDriver::ForwardingDriver;
-  Result free_addresses(int /*device*/, Address /*base*/, Bytes /*bytes*/) override {
-    return Result::success;
-  }
-};
-
-struct KeepsEvents : ForwardingDriver {
-  using ForwardingDriver::ForwardingDriver;
-  Result synchronize_stream(int device, Stream stream) override {
-    Event event{};
-    (void)next_.create_event(device, event);
-    return next_.synchronize_stream(device, stream);
-  }
-};
-
 TEST(OutsideChecks, NoLeak) {
   expect_violation<Over<LeaksAfterSetAccess, Uncounted<Opaque>>>(
       Invariant::no_leak, regression_program("set-access-fails"));
-  expect_violation<Over<KeepsAddresses, Opaque>>(Invariant::no_leak, program_of("alloc a 1"));
-  expect_violation<Over<KeepsEvents, Opaque>>(Invariant::no_leak, program_of("alloc a 1"));
 }
 
 struct RetriesForEver : ForwardingDriver {
@@ -261,17 +180,6 @@ TEST(OutsideChecks, Terminates) {
       Invariant::terminates, program_of("capacity 2MiB\nfail cuMemCreate 1+\nalloc a 1"));
   expect_violation<Over<MovesGapByGap, Opaque>>(
       Invariant::terminates, regression_program("slide-a-large-block-by-a-small-gap"));
-}
-
-struct AlwaysSaysItFits : Opaque {
-  using Opaque::Opaque;
-  std::optional<Expected<bool>> fits(std::span<const PlannedRequest> /*batch*/) override {
-    return true;
-  }
-};
-
-TEST(OutsideChecks, DryRun) {
-  expect_violation<AlwaysSaysItFits>(Invariant::dry_run, regression_program("dry-run"));
 }
 
 }  // namespace

@@ -98,6 +98,16 @@ TEST(Oracle, ALeakThatWasNotLookedForIsNoPass) {
   }
 }
 
+TEST(Oracle, MemoryThatHadAnExcuseIsNoPassEither) {
+  for (const char* fault :
+       {"fail cuMemFree 1\nfree a\n", "fail cuMemAlloc 1 code=700\nprobe 1\n"}) {
+    const oracle::Outcome outcome = run_direct(Flaw::none, fault);
+    EXPECT_FALSE(outcome.leaks_checked) << fault;
+    EXPECT_THAT(failure(outcome, NothingLeaked()), HasSubstr("no-leak was not checked"));
+  }
+  EXPECT_TRUE(run_direct(Flaw::none, "fail cuMemAlloc 1\nprobe 1\n").leaks_checked);
+}
+
 TEST(Inspect, FollowsAnAllocatorThroughItsLife) {
   MockDriver mock({.devices = 2});
   {
