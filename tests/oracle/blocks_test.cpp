@@ -212,6 +212,8 @@ TEST(DryRunMonitor, EitherWrongAnswerIsFoundUnlessSomethingElseInterferes) {
   EXPECT_TRUE(finds(says_yes("fail cuMemMap 1\nalloc a 1\n"), "dry-run"));
   EXPECT_TRUE(is_silent(says_yes("occupy 8MiB\n")));
   EXPECT_TRUE(is_silent(says_yes("fail cuMemMap 1\n")));
+  EXPECT_TRUE(is_silent(run_on<AlwaysSays<true>>(
+      program_of("capacity 8MiB\nfail cuMemMap 1\ndry-run\nalloc a 1\nalloc b 9MiB"))));
   EXPECT_TRUE(finds(run_on<AlwaysSays<false>>(program_of("dry-run\nalloc a 1")), "dry-run",
                     "would not fit, and it did"));
 }

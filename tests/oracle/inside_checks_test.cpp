@@ -1,5 +1,6 @@
 // Each inside checker is seen to fire.
 #include "oracle/quirks.h"
+#include "oracle/run/runner.h"
 
 namespace vmmref {
 namespace {
@@ -184,6 +185,39 @@ TEST(InsideChecks, ALongRunStillGetsThemAfterAFailure) {
   const RunResult result =
       run_program(program, in_process(factory_of<StaleIndex>()), {.thorough = false});
   EXPECT_TRUE(result.violates(Invariant::free_index));
+}
+
+/// A snapshot costs 1,200: each block counts twice for the eight streams.
+struct Large : ReferenceSubject {
+  using ReferenceSubject::ReferenceSubject;
+  void take_snapshot(Snapshot& snapshot, int /*device*/) override {
+    snapshot.opened = true;
+    snapshot.pools.resize(1);
+    snapshot.pools[0].blocks.resize(400);
+    snapshot.progress.resize(8);
+    snapshot.pages.resize(300);
+    snapshot.spares.resize(100);
+  }
+};
+
+TEST(Inspector, ALongRunIsLookedAtAsOftenAsItsAllowancePaysFor) {
+  const Program program = program_of("");
+  Runner runner(program, factory_of<Large>());
+  const auto looks = [](Inspector& inspector, Step::Kind kind, int steps) {
+    const Step step{kind};
+    int count = 0;
+    for (int i = 0; i < steps; ++i) {
+      inspector.before(step);
+      const Scene* scene = inspector.after(step);
+      count += scene != nullptr && scene->before != nullptr ? 1 : 0;
+    }
+    return count;
+  };
+  Inspector thorough(runner.app(), true);
+  EXPECT_EQ(looks(thorough, Step::Kind::other, 1000), 1000);
+  Inspector sparing(runner.app(), false);
+  EXPECT_EQ(looks(sparing, Step::Kind::other, 15'000), (500'000 + 8 * 15'000) / 1200 + 1);
+  EXPECT_EQ(looks(sparing, Step::Kind::compact, 3), 3);
 }
 
 }  // namespace

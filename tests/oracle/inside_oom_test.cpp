@@ -30,6 +30,13 @@ TEST(InsidePromise, ARequestFailsOnlyIfItCannotFit) {
        {"without waiting", [](Evidence& e) { e.block(0).state = Block::State::held; }}});
 }
 
+TEST(InsidePromise, ALimitThatIsJustReachedIsNoReasonToFail) {
+  expect_verdicts(Invariant::honest_oom,
+                  "config system_path:True,limit:4MiB\nalloc a 2MiB\nalloc b 4MiB",
+                  {{"would have given", [](Evidence& e) { e.config.limit_bytes = 6 * MiB; }},
+                   {kAllowed, [](Evidence& e) { e.config.limit_bytes = 6 * MiB - 1; }}});
+}
+
 template <void (*kForge)(Evidence&)>
 void without_pools(Evidence& e) {
   e.after.pools.clear();
@@ -102,6 +109,8 @@ TEST(InsideReport, EachFigureIsTheStates) {
                    {"gives allocated", overstate<&OomReport::allocated_bytes>},
                    {"gives pinned", overstate<&OomReport::pinned_bytes>},
                    {"gives pending", overstate<&OomReport::pending_bytes>},
+                   {"pending as 0, and it is 1048576",
+                    [](Evidence& e) { e.block(0).state = Block::State::pending; }},
                    {"gives reserved", overstate<&OomReport::reserved_bytes>},
                    {"gives the request", overstate<&OomReport::request_bytes>},
                    {"gives the device as", overstate<&OomReport::device>},

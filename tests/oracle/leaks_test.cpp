@@ -52,9 +52,32 @@ TEST(NoLeakMonitor, APoolThatFillsUpByHalfOfTheLapsIsNoLeak) {
   EXPECT_TRUE(finds(run(513), "no-leak.growth", "515 events"));
 }
 
+TEST(NoLeakMonitor, AHastyRunJudgesAFullCycleAfterSixteenLaps) {
+  const auto run = [](int leaks, const std::string& laps) {
+    RunOptions options{.close = false};
+    options.hasty = true;
+    const Program program = program_of("probe 1\nsync\nrepeat " + laps + " last=2");
+    return executor_of(leaking(&Answer::leak_event, 1, 1 + leaks))(program, options);
+  };
+  EXPECT_TRUE(finds(run(9, "1024"), "no-leak.growth"));
+  EXPECT_TRUE(is_silent(run(8, "1024")));
+  EXPECT_TRUE(is_silent(run(64, "64")));
+}
+
+TEST(NoLeakMonitor, EachDoublingOfTheLapsCountsAsAJudgement) {
+  const RunResult result = run_with({}, "probe 1\nsync\nrepeat 16 last=2", {.close = false});
+  EXPECT_EQ(times_judged(result, Invariant::no_leak), 4U);
+}
+
 TEST(NoLeakMonitor, GrowthThatComesOnceAndLateIsNoLeak) {
   EXPECT_TRUE(is_silent(run_with(leaking(&Answer::leak_event, 600, 1),
                                  "probe 1\nsync\nrepeat 1024 last=2", {.close = false})));
+}
+
+TEST(NoLeakMonitor, GrowthAtEachOfTheLastTwoLooksIsALeak) {
+  EXPECT_TRUE(finds(run_with(leaking(&Answer::leak_event, 300, 2),
+                             "probe 1\nsync\nrepeat 1024 last=2", {.close = false}),
+                    "no-leak.growth"));
 }
 
 TEST(NoLeakMonitor, ALeakThatFillsTheDeviceIsFoundThoughItCannotGrow) {

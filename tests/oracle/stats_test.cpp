@@ -123,6 +123,13 @@ TEST(CountsMonitor, AnotherSubjectMayCountFewerButNoMoreThanTheDriverSaw) {
   }
 }
 
+TEST(CountsMonitor, AHandleThatAFaultLeftMayBeMappedAgainUncounted) {
+  EXPECT_TRUE(is_silent(run_with(
+      {.shows = Shows::insides},
+      "fail cuMemSetAccess 1+\nfail cuMemRelease 1+\nalloc a 1\nheal\nreset-peaks\nalloc b 1\n"
+      "expect ok remaps=0")));
+}
+
 TEST(CountsMonitor, TheyAreExactAgainOnceWhatAFaultLeftIsReleased) {
   const Count count{"remapped bytes", &Stats::remapped_bytes,
                     "capacity 8MiB\nfail cuMemSetAccess 1+\nfail cuMemRelease 1+\nalloc z 1\nheal\n"
