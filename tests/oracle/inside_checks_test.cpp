@@ -187,6 +187,23 @@ TEST(InsideChecks, ALongRunStillGetsThemAfterAFailure) {
   EXPECT_TRUE(result.violates(Invariant::free_index));
 }
 
+template <bool kNamesTheInvariant>
+struct FindsAFlaw : ReferenceSubject {
+  using ReferenceSubject::ReferenceSubject;
+  Status validate(int device) override {
+    if (allocator().stats(device).allocated_bytes.current == 0) return {};
+    return {Status::Code::invalid_argument, kNamesTheInvariant ? "backing: a flaw" : "a flaw"};
+  }
+};
+
+TEST(InsideChecks, TheSubjectsOwnCheckIsHeardAfterARareStep) {
+  const Program program = program_of("alloc a 1\nalloc b 1\nfree a\ntrim");
+  const RunResult named = run_on<FindsAFlaw<true>>(program);
+  ASSERT_TRUE(finds(named, "backing", "validate() says: backing: a flaw"));
+  EXPECT_EQ(named.violations[0].op_index, 3U);
+  EXPECT_TRUE(finds(run_on<FindsAFlaw<false>>(program), "tiling", "a flaw"));
+}
+
 /// A snapshot costs 1,200: each block counts twice for the eight streams.
 struct Large : ReferenceSubject {
   using ReferenceSubject::ReferenceSubject;

@@ -61,6 +61,23 @@ TEST(InsidePromise, AddressesRunOutOnlyAtTheArenasLimit) {
                    {kAllowed, run_out_of_addresses_at<6 * MiB - 1>}});
 }
 
+template <Bytes kWanted, Call kOnlyCall>
+void want_addresses(Evidence& e) {
+  e.config.address_reservation_bytes = kWanted;
+  e.step.calls.clear();
+  e.add_call(kOnlyCall);
+}
+
+TEST(InsidePromise, EmptyPoolsWithFewerAddressesThanWantedAreReservedAnew) {
+  const std::string start = "config address_reservation:4MiB\n";
+  expect_verdicts(Invariant::honest_oom, start + "probe 1\nalloc b 6MiB",
+                  {{"not reserved anew", want_addresses<6 * MiB, Call::free_bytes>},
+                   {kAllowed, want_addresses<4 * MiB, Call::free_bytes>},
+                   {kAllowed, want_addresses<6 * MiB, Call::reserve>}});
+  expect_verdicts(Invariant::honest_oom, start + "alloc a 1\nalloc b 6MiB",
+                  {{kAllowed, want_addresses<6 * MiB, Call::free_bytes>}});
+}
+
 /// The device's one page is at the top of a full arena, with half of it live.
 void strand(Evidence& e) {
   e.block(0).offset = 3 * MiB;

@@ -55,6 +55,7 @@ TEST(InsideBestFit, TheBlocksAreTheModels) {
        {"has 256 bytes at 0, live", [](Evidence& e) { e.block(1).offset = 0; }},
        {"at 1048576, clean", [](Evidence& e) { e.block(1).state = Block::State::clean; }},
        {"at 1048832, live", [](Evidence& e) { e.block(2).state = Block::State::live; }},
+       {"islands are not the model's", [](Evidence& e) { e.pool().islands.emplace_back(); }},
        {"allocator has the arena's end", [](Evidence& e) { e.pool().blocks.pop_back(); }},
        {"model has the arena's end", [](Evidence& e) { e.pool().blocks.emplace_back(); }}});
 }
