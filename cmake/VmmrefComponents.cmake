@@ -4,7 +4,7 @@
 #   vmmref_fmt             what to link for fmt
 
 set(VMMREF_COMPONENTS "" CACHE STRING
-    "Some of allocator;mock;cuda;recorder;oracle;command. Empty: all, or in a subproject all that can be")
+    "Some of checks;allocator;mock;cuda;recorder;oracle;command. Empty: all, or in a subproject all that can be")
 # Compiled in, fmt is not needed where vmmref is installed. Linked, it makes for a quicker build.
 set(default_fmt fmt::fmt-header-only)
 if(VMMREF_TESTS OR VMMREF_FUZZERS)
@@ -48,7 +48,7 @@ function(vmmref_advice out)
 endfunction()
 
 function(vmmref_choose_components)
-  set(all allocator mock cuda recorder oracle command)
+  set(all checks allocator mock cuda recorder oracle command)
   set(layers_of_mock mock)
   set(layers_of_cuda cuda)
   set(layers_of_recorder program recorder)
@@ -59,7 +59,7 @@ function(vmmref_choose_components)
   if(NOT wanted OR VMMREF_TESTS OR VMMREF_FUZZERS OR VMMREF_BENCH)
     set(wanted ${all})
   endif()
-  set(layers driver allocator)
+  set(layers checks driver allocator)
   set(left_out "")
   set(all_missing "")
   foreach(component IN LISTS wanted)

@@ -36,7 +36,7 @@ void require_round_trip(const Program& program) {
   const Program again = parse_own_text(text);
   if (again.ops != program.ops || again.capacity_bytes != program.capacity_bytes ||
       again.driver != program.driver || again.config != program.config ||
-      again.limits != program.limits) {
+      again.limits != program.limits || again.claims != program.claims) {
     fail("a printed program reads back as another", text + "\n" + to_text(again));
   }
 }

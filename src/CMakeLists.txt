@@ -28,6 +28,13 @@ function(vmmref_layer name glob)
   target_link_libraries(vmmref_${name} PUBLIC ${ARGN} ${inner_scope} ${formatting})
 endfunction()
 
+# The checks of a block list are headers alone.
+add_library(vmmref_checks INTERFACE)
+add_library(vmmref::checks ALIAS vmmref_checks)
+set_target_properties(vmmref_checks PROPERTIES EXPORT_NAME checks)
+target_include_directories(vmmref_checks INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(vmmref_checks INTERFACE cxx_std_17)
+
 vmmref_layer(driver "driver/*.cpp" Threads::Threads)
 vmmref_layer(mock "driver/mock/*.cpp" vmmref::driver)
 if(TARGET vmmref_mock)

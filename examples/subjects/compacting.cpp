@@ -1,6 +1,7 @@
 // A best-fit allocator on virtual memory, after Paddle's: one range of addresses for each device,
 // which grows at its tail, and whose blocks move down when the device is full. It uses no events.
 // A freed block is reused only after a wait for the whole device.
+// It shows `check` its blocks, its index and its peaks.
 //
 //   vmmref check ./libcompacting.so
 #include <cuda.h>
@@ -33,6 +34,8 @@ class Range {
   CUdeviceptr base() const { return base_; }
   size_t bytes() const { return bytes_; }
   size_t held_bytes() const { return bytes_ + (loose_ ? loose_->bytes : 0); }
+  size_t peak_bytes() const { return peak_bytes_; }
+  void reset_peak() { peak_bytes_ = held_bytes(); }
 
   /// Reserves as many addresses as the device has memory. Returns how many, or 0.
   size_t open() {
@@ -55,6 +58,8 @@ class Range {
     if (end > limit_bytes_ || !give_back_loose()) return false;
     Chunk chunk{.bytes = round_up(end - bytes_, page_bytes_)};
     if (!ok(cuMemCreate(&chunk.handle, chunk.bytes, &properties_, 0))) return false;
+    // It counts even if the chunk has to go back.
+    peak_bytes_ = std::max(peak_bytes_, bytes_ + chunk.bytes);
     const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     chunk.mapped = ok(cuMemMap(base_ + bytes_, chunk.bytes, 0, chunk.handle, 0));
     if (!chunk.mapped || !ok(cuMemSetAccess(base_ + bytes_, chunk.bytes, &access, 1))) {
@@ -99,6 +104,7 @@ class Range {
   size_t page_bytes_ = 0;
   size_t limit_bytes_ = 0;
   size_t bytes_ = 0;
+  size_t peak_bytes_ = 0;
   std::vector<Chunk> chunks_;
   /// Lies just beyond the others, and is on its way back to the driver.
   std::optional<Chunk> loose_;
@@ -153,12 +159,43 @@ class Pool {
     cuCtxPopCurrent(&popped);
   }
 
+  void compact_on_demand() {
+    reap();
+    compact();
+    index_ = find_gaps();
+  }
+
+  /// By address. The free blocks are the gaps between the others.
+  std::vector<vmmref_block> list() const {
+    std::vector<vmmref_block> all = entries_of(find_gaps());
+    for (const auto& [offset, block] : blocks_) {
+      const int state = block.owner != nullptr ? VMMREF_BLOCK_LIVE : VMMREF_BLOCK_HELD;
+      all.push_back({range_.base() + offset, block.bytes, state});
+    }
+    std::ranges::sort(all, {}, &vmmref_block::address);
+    return all;
+  }
+
+  std::vector<vmmref_block> entries_of(const Index& index) const {
+    std::vector<vmmref_block> entries;
+    entries.reserve(index.size());
+    for (const auto& [bytes, offset] : index) entries.push_back({range_.base() + offset, bytes, 0});
+    return entries;
+  }
+
+  void reset_peaks() {
+    peak_allocated_bytes_ = allocated_bytes_;
+    range_.reset_peak();
+  }
+
   CUdeviceptr address(const Allocation& allocation) const {
     return range_.base() + allocation.offset;
   }
   const Index& index() const { return index_; }
   size_t allocated_bytes() const { return allocated_bytes_; }
   size_t reserved_bytes() const { return range_.held_bytes(); }
+  size_t peak_allocated_bytes() const { return peak_allocated_bytes_; }
+  size_t peak_reserved_bytes() const { return range_.peak_bytes(); }
 
  private:
   struct Block {
@@ -187,6 +224,7 @@ class Pool {
     const auto [gap_bytes, offset] = index_.extract(index_.lower_bound({bytes, 0})).value();
     if (gap_bytes > bytes) index_.emplace(gap_bytes - bytes, offset + bytes);
     allocated_bytes_ += bytes;
+    peak_allocated_bytes_ = std::max(peak_allocated_bytes_, allocated_bytes_);
     blocks_[offset] = {bytes, new Allocation{this, offset}};
     return blocks_[offset].owner;
   }
@@ -236,6 +274,7 @@ class Pool {
   std::map<size_t, Block> blocks_;
   Index index_;
   size_t allocated_bytes_ = 0;
+  size_t peak_allocated_bytes_ = 0;
 };
 
 Pool& pool_of(int device) {
@@ -243,7 +282,14 @@ Pool& pool_of(int device) {
   return pools.try_emplace(device, device).first->second;
 }
 
+size_t hand_over(const std::vector<vmmref_block>& all, vmmref_block* out, size_t capacity) {
+  std::copy_n(all.begin(), std::min(all.size(), capacity), out);
+  return all.size();
+}
+
 }  // namespace
+
+const char* vmmref_subject_claims() { return "best-fit"; }
 
 void* vmmref_subject_alloc(size_t bytes, int device, CUstream /*stream*/) {
   return pool_of(device).allocate(bytes);
@@ -268,6 +314,27 @@ void vmmref_subject_stats(int device, size_t* allocated, size_t* reserved) {
   *allocated = pool_of(device).allocated_bytes();
   *reserved = pool_of(device).reserved_bytes();
 }
+
+void vmmref_subject_compact(int device) { pool_of(device).compact_on_demand(); }
+
+void vmmref_subject_peaks(int device, size_t* allocated, size_t* reserved) {
+  *allocated = pool_of(device).peak_allocated_bytes();
+  *reserved = pool_of(device).peak_reserved_bytes();
+}
+
+void vmmref_subject_reset_peaks(int device) { pool_of(device).reset_peaks(); }
+
+size_t vmmref_subject_blocks(int device, vmmref_block* out, size_t capacity) {
+  return hand_over(pool_of(device).list(), out, capacity);
+}
+
+size_t vmmref_subject_free_index(int device, vmmref_block* out, size_t capacity) {
+  const Pool& pool = pool_of(device);
+  return hand_over(pool.entries_of(pool.index()), out, capacity);
+}
+
+/// Any free block serves any stream.
+uint64_t vmmref_subject_block_group(int /*device*/, uint64_t /*address*/) { return 0; }
 
 /// Reads the index, as an OOM report would.
 void vmmref_subject_free_space(int device, size_t* total, size_t* largest) {

@@ -13,10 +13,11 @@
 #
 #   vmmref_subject_address     Where a block is now. Return your Allocation object from alloc, and
 #                              its current pointer from here.
-#   vmmref_subject_free_space  The total and the largest free block. Call the very function that
-#                              fills your OOM message: a fresh count would hide the stale index.
+#   vmmref_subject_blocks      The block list.
+#   vmmref_subject_free_index  The index as it is stored: a fresh count would hide the mistake.
 #
-# Without free_space the mistake is still found, one request later, as two blocks that overlap.
+# It is then found as `free-index`, in the very call that makes it. Without those two it shows as
+# `oom-report` if there is vmmref_subject_free_space, and one request later as `disjoint`.
 
 set(right [[
       compact();

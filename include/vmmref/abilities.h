@@ -9,6 +9,9 @@ struct Abilities {
   bool record_stream = false;
   bool free_space = false;
   bool pools = false;
+  /// Whether its peaks start again at reset_peaks, and whether its listed blocks have groups.
+  bool reset_peaks = false;
+  bool block_groups = false;
 };
 
 }  // namespace vmmref

@@ -220,6 +220,8 @@ class MockDriver final : public Testbed {
   bool is_finished(int device, Stream stream) const;
   /// What is mapped at this address, which may lie anywhere inside it.
   std::optional<Located> locate(Address address) const;
+  /// The reservation or the block of cuMemAlloc in which this address lies, mapped or not.
+  std::optional<AddressRange> range_at(Address address) const;
   Protection protection_at(int device, Address address) const;
   std::optional<int> device_of(Memory memory) const;
   /// 0 once its memory has gone back to the device.

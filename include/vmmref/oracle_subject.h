@@ -11,6 +11,7 @@
 
 #include "vmmref/abilities.h"
 #include "vmmref/allocator.h"
+#include "vmmref/block_list.h"
 #include "vmmref/program.h"
 
 namespace vmmref {
@@ -28,6 +29,11 @@ struct FreeSpace {
   Bytes largest_bytes = 0;
 };
 
+struct Peaks {
+  Bytes allocated_bytes = 0;
+  Bytes reserved_bytes = 0;
+};
+
 /// Only allocate and free must be there. A check that needs something else is skipped without it.
 class Subject {
  public:
@@ -40,6 +46,7 @@ class Subject {
     /// to.
     std::optional<Config> config{};
     Limits limits{};
+    Claims claims{};
   };
 
   virtual ~Subject() = default;
@@ -74,6 +81,10 @@ class Subject {
   }
   virtual std::optional<Stats> stats(int /*device*/) { return {}; }
   virtual void take_snapshot(Snapshot& /*snapshot*/, int /*device*/) {}
+  /// For any allocator but the reference. As stats(), these are unset or throw. A layout with no
+  /// segments gets those that follow from the driver's ledger.
+  virtual std::optional<block_list::Layout> list_blocks(int /*device*/) { return {}; }
+  virtual std::optional<Peaks> peak_bytes(int /*device*/) { return {}; }
 
   /// Whether it has this function of subject.h, named without the prefix, as "free_space".
   virtual bool has_function(std::string_view /*name*/) { return false; }

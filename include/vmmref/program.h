@@ -211,6 +211,8 @@ struct Limits {
   bool no_zero_size = false;
   /// It may end the process when a driver call fails, so none is made to.
   bool abort_on_error = false;
+  /// Its peak of reserved bytes leaves out what a call gave back after the driver had refused it.
+  bool peak_omits_rollbacks = false;
 
   bool operator==(const Limits&) const = default;
 };
@@ -218,6 +220,18 @@ struct Limits {
 /// Reads words such as "alignment=128 one-stream lifo", on top of `base`. Throws InputError.
 Limits parse_limits(std::string_view text, const Limits& base = {});
 std::string to_text(const Limits& limits);
+
+/// What a subject promises beyond the invariants. It is held to these only if it claims them.
+struct Claims {
+  /// A request gets the smallest free block that fits.
+  bool best_fit = false;
+
+  bool operator==(const Claims&) const = default;
+};
+
+/// Reads words such as "best-fit", on top of `base`. Throws InputError.
+Claims parse_claims(std::string_view text, const Claims& base = {});
+std::string to_text(const Claims& claims);
 
 struct Program {
   /// Unset: 80 GiB on the mock, and the whole card on a GPU.
@@ -232,6 +246,7 @@ struct Program {
   std::vector<std::uint32_t> lines{};
   /// Beside those that the subject declares itself.
   Limits limits{};
+  Claims claims{};
 };
 
 /// Whose settings a program's `config` lines are. Only the reference's are checked as they are

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <stddef.h>  // NOLINT(modernize-deprecated-headers): C includes this file too.
+#include <stdint.h>  // NOLINT(modernize-deprecated-headers)
 
 #ifdef __cplusplus
 extern "C" {
@@ -27,6 +28,9 @@ int vmmref_subject_init(const char* config);
 /// What generated programs must keep to, as in "alignment=128 one-stream lifo abort-on-oom".
 /// docs/subjects.md has the list. It is called after vmmref_subject_init.
 const char* vmmref_subject_limits(void);
+/// What it promises beyond the invariants, as in "best-fit". docs/subjects.md has the list. It is
+/// called after vmmref_subject_init.
+const char* vmmref_subject_claims(void);
 /// Asked right after alloc or pool_alloc has failed: 0 if that was for another reason than a lack
 /// of memory or addresses. Without it every such failure is an OOM, as it always is when the
 /// request is larger than the device.
@@ -48,6 +52,35 @@ void vmmref_subject_free_space(int device, size_t* total, size_t* largest);
 void* vmmref_subject_pool_alloc(int pool, size_t bytes, int device, struct CUstream_st* stream);
 /// The pool will get no more requests. Its blocks may still be live, and are freed as usual.
 void vmmref_subject_pool_release(int pool, int device);
+/// Moves blocks together. vmmref_subject_address says where they are afterwards.
+void vmmref_subject_compact(int device);
+/// The highest that the two figures of vmmref_subject_stats have been since the last reset. For
+/// `reserved`, that includes memory which a call took and gave back.
+void vmmref_subject_peaks(int device, size_t* allocated, size_t* reserved);
+/// Each peak starts again at its figure's present value.
+void vmmref_subject_reset_peaks(int device);
+
+/// The values of `live`. A held block has been freed, but is not yet of use to any request, as when
+/// it waits for an event. It need not merge, and is not in the index.
+enum { VMMREF_BLOCK_FREE = 0, VMMREF_BLOCK_LIVE = 1, VMMREF_BLOCK_HELD = 2 };
+
+typedef struct {  // NOLINT(modernize-use-using)
+  uint64_t address, bytes;
+  int live;
+} vmmref_block;
+
+// Each of the next three returns how many entries there are, and writes at most `capacity` of them.
+
+/// The block list, by address.
+size_t vmmref_subject_blocks(int device, vmmref_block* out, size_t capacity);
+/// The entries of the index of free blocks, in any order. `live` is not read.
+size_t vmmref_subject_free_index(int device, vmmref_block* out, size_t capacity);
+/// The ranges that the blocks tile, in any order. No block merges across the end of one. `live` is
+/// not read. Without it, the segments follow from what the driver has reserved and mapped.
+size_t vmmref_subject_segments(int device, vmmref_block* out, size_t capacity);
+/// A number for the stream, pool or size class of the block that starts here, in the list that was
+/// just given. Blocks of different groups need not merge, and do not compete for a request.
+uint64_t vmmref_subject_block_group(int device, uint64_t address);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -44,8 +44,11 @@ class LibrarySubject final : public Subject {
                              .stats = has_function("stats"),
                              .record_stream = has_function("record_stream"),
                              .free_space = has_function("free_space"),
-                             .pools = has_function("pool_alloc") && has_function("pool_release")},
-               .limits = declared_limits()};
+                             .pools = has_function("pool_alloc") && has_function("pool_release"),
+                             .reset_peaks = has_function("reset_peaks"),
+                             .block_groups = has_function("block_group")},
+               .limits = declared("limits", parse_limits),
+               .claims = declared("claims", parse_claims)};
   }
 
   ~LibrarySubject() override { quarantine::drain(); }
@@ -145,6 +148,42 @@ class LibrarySubject final : public Subject {
     return figures ? std::optional(FreeSpace{figures->first, figures->second}) : std::nullopt;
   }
 
+  Status compact(int device) override {
+    if (!has_function("compact")) return {};
+    return guarded(device, [&] { VMMREF_FUNCTION(compact)(device); });
+  }
+
+  void reset_peaks(int device) override {
+    if (!has_function("reset_peaks")) return;
+    const Status status = guarded(device, [&] { VMMREF_FUNCTION(reset_peaks)(device); });
+    if (!status.ok() && !host_.mock->is_lost(device))
+      throw std::runtime_error("vmmref_subject_reset_peaks threw " + status.message());
+  }
+
+  std::optional<Peaks> peak_bytes(int device) override {
+    const auto figures = ask(VMMREF_FUNCTION(peaks), device);
+    return figures ? std::optional(Peaks{figures->first, figures->second}) : std::nullopt;
+  }
+
+  std::optional<block_list::Layout> list_blocks(int device) override {
+    if (!has_function("blocks")) return std::nullopt;
+    block_list::Layout layout{block_list::to_blocks(list("blocks", device))};
+    if (const auto group_of = VMMREF_FUNCTION(block_group)) {
+      inquire(device, [&] {
+        for (block_list::Block& block : layout.blocks)
+          block.group = group_of(device, block.address);
+      });
+    }
+    if (has_function("segments")) {
+      layout.segments = block_list::to_ranges(list("segments", device));
+      std::ranges::sort(*layout.segments, {}, &block_list::Range::address);
+    }
+    if (has_function("free_index"))
+      layout.index = block_list::to_ranges(list("free_index", device));
+    expected_entries_ = layout.blocks.size();
+    return layout;
+  }
+
  private:
   void configure(const std::string& config) {
     if (!has_function("init")) {
@@ -160,16 +199,20 @@ class LibrarySubject final : public Subject {
         status.ok() ? fmt::format("returned {}", code) : "threw " + printable(status.message())));
   }
 
-  Limits declared_limits() {
-    if (!has_function("limits")) return {};
+  /// Reads the words of vmmref_subject_limits or vmmref_subject_claims.
+  template <class Flags>
+  Flags declared(const char* name, Flags (*parse)(std::string_view, const Flags&)) {
+    const auto function = reinterpret_cast<decltype(&vmmref_subject_limits)>(functions_.find(name));
+    if (function == nullptr) return {};
     const char* words = nullptr;
-    const Status status = guarded(0, [&] { words = VMMREF_FUNCTION(limits)(); });
+    const Status status = guarded(0, [&] { words = function(); });
     if (!status.ok())
-      throw InputError("vmmref_subject_limits threw " + printable(status.message()));
+      throw InputError(
+          fmt::format("vmmref_subject_{} threw {}", name, printable(status.message())));
     try {
-      return parse_limits(words != nullptr ? words : "");
+      return parse(words != nullptr ? words : "", {});
     } catch (const InputError& error) {
-      throw InputError(std::string("vmmref_subject_limits: ") + error.what());
+      throw InputError(fmt::format("vmmref_subject_{}: {}", name, error.what()));
     }
   }
 
@@ -209,15 +252,32 @@ class LibrarySubject final : public Subject {
     return is_oom ? Status{Status::Code::out_of_memory, why} : failure(request.device, why);
   }
 
-  /// Asking is the checker's doing, so it meets no fault.
+  /// Asking is the checker's doing, so it meets no fault. Throws what the library throws.
+  template <class Action>
+  void inquire(int device, Action&& action) {
+    const OwnCalls own(*host_.mock);
+    const Status status = guarded(device, action);
+    if (!status.ok()) throw std::runtime_error(status.message());
+  }
+
   std::optional<std::pair<Bytes, Bytes>> ask(decltype(&vmmref_subject_stats) function, int device) {
     if (function == nullptr) return std::nullopt;
-    const OwnCalls own(*host_.mock);
     std::size_t first = 0;
     std::size_t second = 0;
-    const Status status = guarded(device, [&] { function(device, &first, &second); });
-    if (!status.ok()) throw std::runtime_error(status.message());
+    inquire(device, [&] { function(device, &first, &second); });
     return std::pair(first, second);
+  }
+
+  std::vector<vmmref_block> list(const char* name, int device) try {
+    const auto function = reinterpret_cast<decltype(&vmmref_subject_blocks)>(functions_.find(name));
+    const auto call = [&](vmmref_block* out, std::size_t capacity) {
+      std::size_t count = 0;
+      inquire(device, [&] { count = function(device, out, capacity); });
+      return count;
+    };
+    return block_list::read_all(call, expected_entries_);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format("vmmref_subject_{}: {}", name, error.what()));
   }
 
   shim::Host host_;
@@ -225,6 +285,7 @@ class LibrarySubject final : public Subject {
   LibraryFunctions functions_;
   Traits traits_;
   std::set<Address> movable_;
+  std::size_t expected_entries_ = 0;
 };
 
 #undef VMMREF_FUNCTION

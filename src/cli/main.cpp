@@ -41,6 +41,9 @@ void add_library_options(CLI::App& command, SubjectArguments& subject) {
       .add_option("--limits", subject.limits, "As in alignment=128,one-stream,lifo,abort-on-oom")
       ->type_name("STR")
       ->group(group);
+  command.add_option("--claims", subject.claims, "What else to hold it to, as in best-fit")
+      ->type_name("WORDS")
+      ->group(group);
 }
 
 void add_subject(CLI::App& command, SubjectArguments& subject, const std::string& flag) {

@@ -164,6 +164,14 @@ FreeBlocks DeviceMemory::free_in_pools() {
   return sum;
 }
 
+void DeviceMemory::list_live(Address address, Bytes bytes, std::vector<vmmref_block>& blocks) {
+  const std::shared_lock shared(mutex_);
+  for (const auto& [id, pool] : pools_) {
+    if (pool.memory.list_pieces(address, bytes, blocks)) return;
+  }
+  blocks.push_back({address, bytes, VMMREF_BLOCK_LIVE});
+}
+
 Status DeviceMemory::wait_for_frees() {
   // That is all that a dry run of nothing does.
   const PlannedRequest nothing{{.device = device_}};

@@ -41,6 +41,8 @@ class DeviceMemory {
   Status wait_for_frees();
   /// What the graphs' pools have free, which to the allocator is allocated.
   FreeBlocks free_in_pools();
+  /// Adds what a live block of the allocator is to the application: itself, or a pool's pieces.
+  void list_live(Address address, Bytes bytes, std::vector<vmmref_block>& blocks);
 
   /// Comes before the stream begins to capture, and adds a user to the pool.
   Status begin_capture(PoolId pool, std::function<bool(Stream)> claims);

@@ -101,6 +101,20 @@ void* to_pointer(const Expected<Address>& address, DeviceMemory& memory) {
                  *status.report()});
 }
 
+Snapshot snapshot_of(int device) {
+  Snapshot snapshot;
+  if (Process* own = started) own->allocator.take_snapshot(snapshot, device);
+  return snapshot;
+}
+
+size_t hand_over(const std::vector<vmmref_block>& all, vmmref_block* out, size_t capacity) {
+  std::copy_n(all.begin(), std::min(all.size(), capacity), out);
+  return all.size();
+}
+
+/// By address, the stream of each pending block in the last list.
+thread_local std::map<Address, Stream> pending_streams;
+
 }  // namespace
 
 extern "C" {
@@ -149,9 +163,7 @@ void vmmref_subject_record_stream(void* pointer, CUstream_st* stream) {
 void vmmref_subject_free_space(int device, size_t* total, size_t* largest) {
   // An OOM report comes after this wait, which lets free blocks merge.
   (void)process().on(device).wait_for_frees();
-  Snapshot snapshot;
-  process().allocator.take_snapshot(snapshot, device);
-  const OomReport report = measure_free_space(snapshot, false);
+  const OomReport report = measure_free_space(snapshot_of(device), false);
   const FreeBlocks pooled = process().on(device).free_in_pools();
   *total = report.total_free_bytes + pooled.total_bytes;
   *largest = std::max(report.max_free_bytes, pooled.largest_bytes);
@@ -164,6 +176,60 @@ void* vmmref_subject_pool_alloc(int pool, size_t bytes, int device, CUstream_st*
 
 void vmmref_subject_pool_release(int pool, int device) {
   process().on(device).release_pool({pool, 0});
+}
+
+/// It is not held to best fit, which stops at the edge of a private pool's chunk.
+const char* vmmref_subject_claims() { return ""; }
+
+void vmmref_subject_compact(int device) { require(process().allocator.compact(device).status()); }
+
+void vmmref_subject_peaks(int device, size_t* allocated, size_t* reserved) {
+  const Stats stats = stats_of(device);
+  *allocated = stats.allocated_bytes.peak;
+  *reserved = stats.reserved_bytes.peak;
+}
+
+void vmmref_subject_reset_peaks(int device) {
+  Process* own = started;
+  if (own != nullptr && static_cast<std::size_t>(device) < own->devices.size()) {
+    own->allocator.reset_peaks(device);
+  }
+}
+
+size_t vmmref_subject_blocks(int device, vmmref_block* out, size_t capacity) {
+  const Snapshot snapshot = snapshot_of(device);
+  std::vector<vmmref_block> all;
+  pending_streams.clear();
+  for (const Snapshot::Pool& pool : snapshot.pools) {
+    for (const Block& block : pool.blocks) {
+      const Address address = snapshot.base + block.offset;
+      if (block.state == Block::State::pending) pending_streams[address] = block.stream;
+      if (block.is_live()) {
+        process().on(device).list_live(address, block.size, all);
+      } else {
+        all.push_back(
+            {address, block.size, block.is_free() ? VMMREF_BLOCK_FREE : VMMREF_BLOCK_HELD});
+      }
+    }
+  }
+  return hand_over(all, out, capacity);
+}
+
+size_t vmmref_subject_free_index(int device, vmmref_block* out, size_t capacity) {
+  const Snapshot snapshot = snapshot_of(device);
+  std::vector<vmmref_block> all;
+  for (const Snapshot::Pool& pool : snapshot.pools) {
+    for (const Snapshot::IndexEntry& entry : pool.index) {
+      if (entry.state != Block::State::held)
+        all.push_back({snapshot.base + entry.offset, entry.size, VMMREF_BLOCK_FREE});
+    }
+  }
+  return hand_over(all, out, capacity);
+}
+
+uint64_t vmmref_subject_block_group(int /*device*/, uint64_t address) {
+  const auto found = pending_streams.find(address);
+  return found == pending_streams.end() ? 0 : 1 + static_cast<uint64_t>(found->second);
 }
 
 /// Null stands for VMMREF_ALLOC_CONF. Gives null, or what is wrong.
@@ -220,12 +286,7 @@ void vmmref_torch_stats(int device, std::uint64_t* figures) {
   }
 }
 
-void vmmref_torch_reset_peaks(int device) {
-  Process* own = started;
-  if (own != nullptr && static_cast<std::size_t>(device) < own->devices.size()) {
-    own->allocator.reset_peaks(device);
-  }
-}
+void vmmref_torch_reset_peaks(int device) { vmmref_subject_reset_peaks(device); }
 
 }  // extern "C"
 

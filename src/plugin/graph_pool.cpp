@@ -77,4 +77,18 @@ void GraphPool::count_free(FreeBlocks& sum) const {
   }
 }
 
+bool GraphPool::list_pieces(Address chunk, Bytes chunk_bytes,
+                            std::vector<vmmref_block>& blocks) const {
+  const auto found = chunks_.find(chunk);
+  if (found == chunks_.end()) return false;
+  const Address end = chunk + found->second;
+  for (auto piece = pieces_.find(chunk); piece != pieces_.end() && piece->first < end; ++piece) {
+    const int state = piece->second.is_live() ? VMMREF_BLOCK_LIVE : VMMREF_BLOCK_HELD;
+    blocks.push_back({piece->first, piece->second.size, state});
+  }
+  // The allocator may have given more than was asked for.
+  blocks.back().bytes += chunk + chunk_bytes - end;
+  return true;
+}
+
 }  // namespace vmmref::plugin

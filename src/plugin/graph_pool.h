@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "vmmref/driver.h"
+#include "vmmref/subject.h"
 
 namespace vmmref::plugin {
 
@@ -38,6 +39,9 @@ class GraphPool {
   std::vector<Address> remove_idle_chunks();
   /// Adds the free pieces to `sum`.
   void count_free(FreeBlocks& sum) const;
+  /// Adds the pieces of the chunk that starts here, if it is this pool's, and says whether it is.
+  /// To other requests than the pool's, those that are not live are held.
+  bool list_pieces(Address chunk, Bytes chunk_bytes, std::vector<vmmref_block>& blocks) const;
   bool empty() const { return chunks_.empty(); }
 
  private:

@@ -16,7 +16,7 @@ std::string binary_marker();
 /// whose marker counts more codes than this version knows are an empty program.
 Program from_binary(std::string_view bytes);
 
-/// from_binary gives back without_expectations(program), less its limits.
+/// from_binary gives back without_expectations(program), less its limits and claims.
 std::string to_binary(const Program& program);
 
 }  // namespace vmmref

@@ -84,6 +84,7 @@ void Generator::choose_device(Choices& choices) {
 void Generator::choose_for_library(Choices& choices, const Profile& profile) {
   const Limits& limits = profile.library->limits;
   header_.limits = limits;
+  header_.claims = profile.library->claims;
   header_.driver.has_vmm |= !limits.strict || limits.abort_on_error;
   roomy_ = limits.abort_on_oom || (limits.abort_on_error && choices.one_in(2));
   if (roomy_) {

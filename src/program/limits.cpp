@@ -1,4 +1,4 @@
-// The text form of a subject's limits.
+// The text form of a subject's limits and claims.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -19,31 +19,55 @@ constexpr auto kLimitWords = std::to_array<std::pair<std::string_view, bool Limi
     {"strict", &Limits::strict},
     {"no-zero-size", &Limits::no_zero_size},
     {"abort-on-error", &Limits::abort_on_error},
+    {"peak-omits-rollbacks", &Limits::peak_omits_rollbacks},
 });
+
+constexpr auto kClaimWords = std::to_array<std::pair<std::string_view, bool Claims::*>>({
+    {"best-fit", &Claims::best_fit},
+});
+
+Statement words_in(std::string_view text) {
+  std::string words(text);
+  std::replace(words.begin(), words.end(), ',', ' ');
+  return Statement(words);
+}
+
+template <class Flags>
+Flags with_flags(Flags flags, Statement& line, const auto& table) {
+  for (const auto& [word, member] : table) flags.*member |= line.flag(word);
+  line.finish();
+  return flags;
+}
+
+std::string flags_text(std::string text, const auto& flags, const auto& table) {
+  for (const auto& [word, member] : table) {
+    if (flags.*member) text.append(text.empty() ? "" : " ").append(word);
+  }
+  return text;
+}
 
 }  // namespace
 
 Limits parse_limits(std::string_view text, const Limits& base) {
-  std::string words(text);
-  std::replace(words.begin(), words.end(), ',', ' ');
-  Statement line(words);
+  Statement line = words_in(text);
   Limits limits = base;
   if (const auto bytes = line.size_option("alignment")) {
     if (!std::has_single_bit(*bytes)) throw InputError("the alignment must be a power of two");
     limits.alignment_bytes = bytes;
   }
-  for (const auto& [word, member] : kLimitWords) limits.*member |= line.flag(word);
-  line.finish();
-  return limits;
+  return with_flags(limits, line, kLimitWords);
 }
 
 std::string to_text(const Limits& limits) {
-  std::string text =
-      limits.alignment_bytes ? "alignment=" + size_text(*limits.alignment_bytes) : "";
-  for (const auto& [word, member] : kLimitWords) {
-    if (limits.*member) text.append(text.empty() ? "" : " ").append(word);
-  }
-  return text;
+  const std::optional<Bytes> bytes = limits.alignment_bytes;
+  return flags_text(bytes ? "alignment=" + size_text(*bytes) : "", limits, kLimitWords);
 }
+
+Claims parse_claims(std::string_view text, const Claims& base) {
+  Statement line = words_in(text);
+  return with_flags(base, line, kClaimWords);
+}
+
+std::string to_text(const Claims& claims) { return flags_text("", claims, kClaimWords); }
 
 }  // namespace vmmref

@@ -10,6 +10,7 @@ namespace {
 Program well_formed(const Program& program, bool keep_expectations) {
   Program result{program.capacity_bytes, program.driver, program.config};
   result.limits = program.limits;
+  result.claims = program.claims;
   LiveBlocks live;
   std::unordered_map<BlockId, BlockId> new_ids;
   // By operation, how many of those before it were kept.

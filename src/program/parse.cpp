@@ -62,8 +62,8 @@ class Parser {
     const std::string_view first = text.substr(0, text.find_first_of(" \t"));
     const std::string verb = lower_case(first);
     const std::string_view rest = trim_space(text.substr(first.size()));
-    const bool is_setting =
-        verb == "capacity" || verb == "config" || verb == "driver" || verb == "limits";
+    const bool is_setting = verb == "capacity" || verb == "config" || verb == "driver" ||
+                            verb == "limits" || verb == "claims";
     if (is_setting && !program_.ops.empty()) {
       throw InputError(verb + " must come before the first operation" +
                        (verb == "capacity" ? "; to shrink the device later, use occupy" : ""));
@@ -71,6 +71,10 @@ class Parser {
     if (verb == "config") return parse_settings(rest);
     if (verb == "limits") {
       program_.limits = parse_limits(rest, program_.limits);
+      return;
+    }
+    if (verb == "claims") {
+      program_.claims = parse_claims(rest, program_.claims);
       return;
     }
     Statement line(rest);

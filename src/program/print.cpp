@@ -66,6 +66,7 @@ std::string to_text(const Program& program) {
     text += "driver" + driver + "\n";
   }
   if (program.limits != Limits{}) text += "limits " + to_text(program.limits) + "\n";
+  if (program.claims != Claims{}) text += "claims " + to_text(program.claims) + "\n";
   if (!program.config.empty()) text += "config " + program.config + "\n";
   for (const Op& op : program.ops) {
     print_op(op, program, text);

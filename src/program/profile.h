@@ -32,6 +32,7 @@ struct Profile {
     std::vector<Bytes> units{};
     /// The kinds of call that it was seen to make, or is likely to.
     std::vector<Call> calls{};
+    Claims claims{};
   };
 
   FaultSet faults = FaultSet::all;

@@ -25,7 +25,9 @@ std::string call_text(const CallRecord& call, std::size_t times) {
 }
 
 bool applies(Invariant invariant, const Check& check) {
+  const bool lists_blocks = !check.scope.lacks.contains("blocks");
   return check.scope.seen_inside ||
+         (invariant < Invariant::disjoint && invariant != Invariant::backing && lists_blocks) ||
          (invariant >= Invariant::disjoint && invariant != Invariant::dry_run);
 }
 

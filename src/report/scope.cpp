@@ -23,6 +23,21 @@ std::string listed(std::string line, const std::vector<std::string>& items) {
   return items.empty() ? "" : text + line;
 }
 
+/// One line for each function.
+std::string skipped_text(std::vector<Scope::Skipped> skipped) {
+  std::string text;
+  while (!skipped.empty()) {
+    const std::string function = skipped.front().function;
+    std::vector<std::string_view> checks;
+    for (const Scope::Skipped& each : skipped) {
+      if (each.function == function) checks.push_back(each.what);
+    }
+    std::erase_if(skipped, [&](const Scope::Skipped& each) { return each.function == function; });
+    text += fmt::format("Skipped: {} (the subject has no {})\n", fmt::join(checks, ", "), function);
+  }
+  return text;
+}
+
 }  // namespace
 
 void Scope::add(const RunResult& run) {
@@ -51,9 +66,8 @@ std::uint64_t Scope::judged_programs() const {
 
 std::vector<Scope::Skipped> Scope::skipped() const {
   std::vector<Skipped> list;
-  std::set<std::string> left = lacks;
   for (const Need& need : all_needs()) {
-    if (left.erase(std::string(need.function)) != 0)
+    if (lacks.contains(std::string(need.function)))
       list.push_back({need.what, fmt::format("vmmref_subject_{}", need.function)});
   }
   return list;
@@ -83,8 +97,7 @@ std::string scope_text(const Scope& scope) {
                          : never.push_back(name);
   }
   std::string text = listed("Times judged:", judged) + listed("Never judged:", never);
-  for (const auto& [what, function] : scope.skipped())
-    text += fmt::format("Skipped: {} (the subject has no {})\n", what, function);
+  text += skipped_text(scope.skipped());
   for (const auto& [call, excused] : scope.excused) {
     text += fmt::format("Excused: {}, in {}\n", excuse_text(call, excused.most_bytes),
                         counted(excused.programs, "program"));

@@ -37,7 +37,7 @@ RELEASES_OVERSIZED_BLOCKS = (
 
 def operations(text):
     lines = (line.partition("#")[0].split() for line in text.splitlines())
-    others = ("vmmref-program", "capacity", "config", "driver", "limits", "expect")
+    others = ("vmmref-program", "capacity", "config", "driver", "limits", "claims", "expect")
     return [line for line in lines if line and line[0] not in others]
 
 
@@ -106,6 +106,18 @@ class Torch(PeerTest):
         set_access = r"(?s)!handles_\.at\(i\).*\nfail cuMemSetAccess"
         pool_count = r"(?s)(cudaMalloc_count|crashed).*Needs no injected fault.*\nrelease-pool"
         self.search(EXPANDABLE, set_access, pool_count)
+
+    def test_its_blocks_and_peaks_raise_no_alarm(self):
+        inside = ("tiling", "coalesced", "handles", "best-fit", "stats.sum", "stats.peak")
+        for flags in (("--claims", "best-fit"), ("--config", EXPANDABLE)):
+            with self.subTest(flags):
+                search = ("--faults", "none", "--seed", 1, "--programs", 150)
+                report = self.json("check", TORCH, *flags, *search, status=1)
+                ids = [finding["id"] for finding in report["findings"]]
+                self.assertEqual([each for each in ids if each.startswith(inside)], [])
+                for invariant in ("tiling", "coalesced", "handles"):
+                    self.assertGreater(report["judged"][invariant], 0)
+                self.assertNotIn("peaks", str(report["skipped"]))
 
     def test_record_stream_holds_a_block_back(self):
         body = "alloc a 20MiB\nuse a stream=1\n{}free a\nalloc b 20MiB\n"

@@ -44,6 +44,10 @@ TEST(Generator, LeavesOutWhatALibraryLacks) {
   EXPECT_EQ(programs_with("trim", {.lacks = {"trim"}}), 0);
   EXPECT_GT(programs_with("release-pool", {.lacks = {"trim"}}), 0);
   EXPECT_EQ(programs_with("release-pool", {.lacks = {"pool_alloc"}}), 0);
+  EXPECT_GT(programs_with("compact", {.lacks = {"reset_peaks"}}), 0);
+  EXPECT_EQ(programs_with("compact", {.lacks = {"compact"}}), 0);
+  EXPECT_GT(programs_with("reset-peaks", {.lacks = {"compact"}}), 0);
+  EXPECT_EQ(programs_with("reset-peaks", {.lacks = {"reset_peaks"}}), 0);
 }
 
 TEST(Generator, InjectsNoFaultIntoASubjectThatAborts) {

@@ -1,17 +1,18 @@
 # The wrong variants of the example subjects, and the tests that run `vmmref check` on them all.
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
-function(vmmref_wrong_subject example standin)
+function(vmmref_wrong_subject family example standin)
   set(source ${PROJECT_SOURCE_DIR}/examples/subjects/${example}.cpp)
-  add_custom_command(OUTPUT wrong_${example}.cpp DEPENDS ${source} variants.py
+  add_custom_command(OUTPUT wrong_${family}.cpp DEPENDS ${source} variants.py
     COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/variants.py ${source}
-            wrong_${example}.cpp VERBATIM)
-  vmmref_subject(wrong_${example} wrong_${example}.cpp ${standin})
+            wrong_${family}.cpp VERBATIM)
+  vmmref_subject(wrong_${family} wrong_${family}.cpp ${standin})
 endfunction()
 
-vmmref_wrong_subject(caching cudart13)
-vmmref_wrong_subject(compacting cuda)
-vmmref_wrong_subject(stack cuda)
+vmmref_wrong_subject(caching caching cudart13)
+vmmref_wrong_subject(compacting compacting cuda)
+vmmref_wrong_subject(listing compacting cuda)
+vmmref_wrong_subject(stack stack cuda)
 
 foreach(suite correct wrong)
   add_test(NAME subjects.${suite} COMMAND Python3::Interpreter -B -m unittest test_${suite}

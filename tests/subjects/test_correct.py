@@ -14,12 +14,16 @@ class Correct(CommandTest):
         result = self.json("check", library(name), "--seed", 1, *LENGTH, *flags)
         self.assertEqual(result["findings"], [])
         self.assertGreater(result["operations"], 0)
+        return result
 
     def test_caching(self):
         self.assert_silent("caching", "--faults", "all")
 
     def test_compacting(self):
-        self.assert_silent("compacting", "--faults", "all")
+        result = self.assert_silent("compacting", "--faults", "all")
+        for invariant in ("tiling", "coalesced", "free-index", "handles", "best-fit"):
+            self.assertGreater(result["judged"][invariant], 0, invariant)
+        self.assertEqual([each["check"] for each in result["skipped"]], ["private pools"])
 
     def test_stack(self):
         self.assert_silent("stack")

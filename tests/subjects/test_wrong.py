@@ -17,6 +17,7 @@ OUTSIDE_INVARIANTS = {
     "no-leak",
     "terminates",
 }
+INSIDE_INVARIANTS = {"tiling", "coalesced", "free-index", "handles", "best-fit"}
 
 
 class Wrong(CommandTest):
@@ -33,6 +34,9 @@ class Wrong(CommandTest):
         # It shows at one of the program's own lines, with no call of the checker's.
         self.assertRegex(found[0]["where"], r"^line \d+ \([^)]*\)$")
 
+    def test_a_stale_index_is_found_from_inside_first(self):
+        self.assert_found(library("stale_index"), ["free-index"], "--faults", "none")
+
     def test_a_stale_index_after_compaction(self):
         # The report is wrong at once. If the application goes on, it is also given a live block.
         search = ("--seed", 1, "--programs", 300, "--faults", "none")
@@ -41,7 +45,7 @@ class Wrong(CommandTest):
 
     def test_each_invariant_has_a_variant_that_breaks_it_alone(self):
         alone = {variant.invariants[0] for variant in VARIANTS if len(variant.invariants) == 1}
-        self.assertEqual(alone, OUTSIDE_INVARIANTS)
+        self.assertEqual(alone, OUTSIDE_INVARIANTS | INSIDE_INVARIANTS)
 
 
 def add_test(variant):

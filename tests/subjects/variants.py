@@ -1,7 +1,9 @@
 """Wrong variants of the example subjects, each as a few changes to an example's text.
 
 `variants.py EXAMPLE OUTPUT` writes the example with all of its variants, each behind a switch, so
-that it is compiled once. `--config variant:NAME` turns one on.
+that it is compiled once. `--config variant:NAME` turns one on. OUTPUT's name says which family of
+variants it gets: `listing` is the compacting example with its insides shown, and `compacting` hides
+them.
 """
 
 import sys
@@ -18,7 +20,7 @@ class Change:
 
     def switch(self, name, wrong):
         if self.right.endswith(";"):
-            return f'if (variant == "{name}") {{ {wrong} }} else {{ {self.right} }}'
+            return f'{{ if (variant == "{name}") {{ {wrong} }} else {{ {self.right} }} }}'
         return f'(variant == "{name}" ? ({wrong}) : ({self.right}))'
 
 
@@ -38,6 +40,10 @@ def compacting(*arguments, **options):
     return Variant("compacting", *arguments, **options)
 
 
+def listing(*arguments, **options):
+    return Variant("listing", *arguments, **options)
+
+
 def stack(*arguments, **options):
     return Variant("stack", *arguments, **options)
 
@@ -50,6 +56,11 @@ UNMAP = "ok(cuMemUnmap(base_ + bytes_, loose_->bytes))"
 COPY = "ok(cuMemcpyDtoDAsync(base + to, base + from, block.bytes, nullptr))"
 SET_ACCESS = "ok(cuMemSetAccess(base_ + bytes_, chunk.bytes, &access, 1))"
 KEEP_EVENT = "spare_events_.push_back(fence.event);"
+GAP = "gaps.emplace(offset - end, end);"
+TAIL = "gaps.emplace(range_.bytes() - end, end);"
+REST = "index_.emplace(gap_bytes - bytes, offset + bytes);"
+BEST = "index_.lower_bound({bytes, 0})"
+NOTE_PEAK = "peak_allocated_bytes_ = std::max(peak_allocated_bytes_, allocated_bytes_);"
 OPEN_POOL = "open_pools_.erase(pool);"
 
 # A comment that names a project gives the allocator in which that mistake has shipped.
@@ -346,6 +357,94 @@ VARIANTS = [
         Change(RESERVE, f"{RESERVE} || (std::abort(), false)"),
         flags=("--faults", "none"),
     ),
+    listing("loses-small-gaps", "tiling", Change(GAP, f"if (offset - end > 1024) {GAP}")),
+    listing("loses-the-tail", "tiling", Change(TAIL, f"if (blocks_.size() != 1) {TAIL}")),
+    listing(
+        "gap-overlaps-the-next-block",
+        "tiling",
+        Change(GAP, "gaps.emplace(offset - end + kAlignmentBytes, end);"),
+    ),
+    listing(
+        "growth-is-not-merged",
+        "coalesced",
+        Change(
+            TAIL,
+            "const size_t seam = std::max(end, range_.bytes() - (2 << 20));"
+            "if (seam > end) gaps.emplace(seam - end, end);"
+            "gaps.emplace(range_.bytes() - seam, seam);",
+        ),
+    ),
+    # Paddle, where a compaction is asked for.
+    listing(
+        "compaction-leaves-the-index",
+        "free-index",
+        Change("reap();\n    compact();\n    index_ = find_gaps();", "reap(); compact();"),
+    ),
+    listing(
+        "small-rest-is-not-indexed",
+        "free-index",
+        Change(REST, f"if (gap_bytes - bytes >= 1 << 20) {REST}"),
+    ),
+    listing(
+        "rest-is-indexed-too-short",
+        "free-index",
+        Change(REST, "index_.emplace(gap_bytes - bytes - 1, offset + bytes);"),
+    ),
+    listing(
+        "small-blocks-stay-live",
+        "handles",
+        Change("block.owner = nullptr;", "if (block.bytes <= 1024) return; block.owner = nullptr;"),
+    ),
+    listing(
+        "allocated-leaves-out-the-rounding",
+        "stats",
+        Change("return take(bytes);", "shortfall = bytes - requested_bytes; return take(bytes);"),
+        Change("pool_of(device).allocated_bytes()", "pool_of(device).allocated_bytes() - shortfall"),
+        Change("delete allocation;", "shortfall = 0; delete allocation;"),
+        flags=("--limits", "one-device", "--faults", "none"),
+    ),
+    listing("worst-fit", "best-fit", Change(BEST, "std::prev(index_.end())")),
+    listing(
+        "first-fit",
+        "best-fit",
+        Change(
+            BEST,
+            f"std::ranges::min_element({BEST}, index_.end(), {{}}, &Index::value_type::second)",
+        ),
+    ),
+    listing(
+        "grows-though-a-block-fits",
+        "best-fit",
+        Change(
+            "return take(bytes);",
+            "const size_t top = tail();"
+            "if (!grow(bytes)) return take(bytes);"
+            "index_ = {{range_.bytes() - top, top}};"
+            "Allocation* taken = take(bytes); index_ = find_gaps(); return taken;",
+        ),
+    ),
+    # Paddle: the peak is not the highest value.
+    listing(
+        "peak-is-the-last-high",
+        "stats",
+        Change(NOTE_PEAK, "peak_allocated_bytes_ = allocated_bytes_;"),
+    ),
+    # Torch-FL.
+    listing(
+        "reset-zeroes-the-peak",
+        "stats",
+        Change("peak_allocated_bytes_ = allocated_bytes_;", "peak_allocated_bytes_ = 0;"),
+    ),
+    listing("reset-forgets-reserved", "stats", Change("range_.reset_peak();", "")),
+    listing(
+        "peak-misses-a-rollback",
+        "stats",
+        Change("peak_bytes_ = std::max(peak_bytes_, bytes_ + chunk.bytes);", ""),
+        Change(
+            "bytes_ += chunk.bytes;",
+            "bytes_ += chunk.bytes; peak_bytes_ = std::max(peak_bytes_, bytes_);",
+        ),
+    ),
     stack(
         "aligns-less-than-declared",
         "disjoint",
@@ -360,6 +459,7 @@ PROLOGUE = """\
 
 static std::string variant;
 [[maybe_unused]] static bool flag = false;
+[[maybe_unused]] static size_t shortfall = 0;
 """
 
 INIT = """
@@ -384,12 +484,13 @@ def with_variants(example, text):
     for index, (_, change) in enumerate(changes):
         text = text.replace(f"@{index}@", change.wrong)
     if example == "compacting":
-        # Wrong statistics would be noticed first, and hide whether the other checks see a leak.
-        text = text.replace("void vmmref_subject_stats", "[[maybe_unused]] static void stats")
+        # These would give a mistake away first, and hide whether it is seen from outside.
+        for name in ("stats", "blocks", "compact", "peaks", "reset_peaks"):
+            text = text.replace(f" vmmref_subject_{name}(", f" hidden_{name}(")
     names = ", ".join(f'"{variant.name}"' for variant in variants)
     return PROLOGUE + text + INIT.format(names=names)
 
 
 if __name__ == "__main__":
     source, output = map(Path, sys.argv[1:])
-    output.write_text(with_variants(source.stem, source.read_text()))
+    output.write_text(with_variants(output.stem.removeprefix("wrong_"), source.read_text()))

@@ -6,12 +6,15 @@
 #include <c10/cuda/PeerToPeerAccess.h>
 #endif
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 #include <memory>
 #include <set>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 
 #include "vmmref/subject.h"
 
@@ -79,6 +82,16 @@ void* storage_of(void* pointer) {
   return after == storages.begin() ? pointer : *std::prev(after);
 }
 
+/// Where each segment of the last list starts, and its group.
+std::map<uint64_t, uint64_t> segment_groups;
+
+/// A free block serves only requests of its own stream, pool and size class.
+uint64_t group_of(const caching::SegmentInfo& segment) {
+  static std::map<std::tuple<void*, c10::cuda::MempoolId_t, bool>, uint64_t> groups;
+  const auto key = std::make_tuple(segment.stream, segment.owner_private_pool_id, segment.is_large);
+  return groups.try_emplace(key, groups.size()).first->second;
+}
+
 }  // namespace
 
 // For its OOM message PyTorch opens NVML, and asserts that it knows the device. A real NVML does
@@ -139,6 +152,48 @@ void vmmref_subject_stats(int device, size_t* allocated, size_t* reserved) {
   // The first entry is the sum over the small and the large pool.
   *allocated = static_cast<size_t>(stats.allocated_bytes[0].current);
   *reserved = static_cast<size_t>(stats.reserved_bytes[0].current);
+}
+
+/// An expandable segment creates pages until the driver refuses one, and then releases them again.
+/// torch.cuda.max_memory_reserved() never sees those.
+const char* vmmref_subject_limits() { return "peak-omits-rollbacks"; }
+
+void vmmref_subject_peaks(int device, size_t* allocated, size_t* reserved) {
+  const auto stats = briefly([&] { return caching::getDeviceStats(index_of(device)); });
+  *allocated = static_cast<size_t>(stats.allocated_bytes[0].peak);
+  *reserved = static_cast<size_t>(stats.reserved_bytes[0].peak);
+}
+
+void vmmref_subject_reset_peaks(int device) {
+  briefly([&] { caching::resetPeakStats(index_of(device)); });
+}
+
+/// torch.cuda.memory_snapshot(). Its segments are only the sums of their blocks, so it is left to
+/// the driver to say where they end.
+size_t vmmref_subject_blocks(int device, vmmref_block* out, size_t capacity) {
+  auto segments = briefly([] { return caching::snapshot().segments; });
+  std::sort(segments.begin(), segments.end(),
+            [](const auto& a, const auto& b) { return a.address < b.address; });
+  segment_groups.clear();
+  size_t count = 0;
+  for (const caching::SegmentInfo& segment : segments) {
+    if (segment.device != device) continue;
+    auto address = static_cast<uint64_t>(segment.address);
+    segment_groups[address] = group_of(segment);
+    for (const caching::BlockInfo& block : segment.blocks) {
+      const int idle = block.active ? VMMREF_BLOCK_HELD : VMMREF_BLOCK_FREE;
+      const auto bytes = static_cast<uint64_t>(block.size);
+      if (count < capacity)
+        out[count] = {address, bytes, block.allocated ? VMMREF_BLOCK_LIVE : idle};
+      ++count;
+      address += bytes;
+    }
+  }
+  return count;
+}
+
+uint64_t vmmref_subject_block_group(int /*device*/, uint64_t address) {
+  return std::prev(segment_groups.upper_bound(address))->second;
 }
 
 void vmmref_subject_record_stream(void* pointer, cudaStream_t stream) {

@@ -27,6 +27,7 @@ struct SubjectArguments {
   /// By role, other names for a library's functions. An empty one was not given.
   std::map<std::string, std::string> functions{};
   std::string limits{};
+  std::string claims{};
 };
 
 struct ReplayArguments {

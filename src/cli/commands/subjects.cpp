@@ -67,7 +67,8 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
     throw InputError(fmt::format("--{} names a function of a shared library, and {} is none",
                                  library.names.begin()->first, quote(name)));
   }
-  if (name == "reference") return {name, in_process(reference_subject()), true, arguments.limits};
+  if (name == "reference")
+    return {name, in_process(reference_subject()), true, arguments.limits, arguments.claims};
 
   std::string title = name;
   if (std::error_code error; is_peer(name)) {
@@ -85,7 +86,11 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
     throw InputError("unknown subject " + quote(name) +
                      "; use reference, torch, torch:PREFIX, rmm, or the path of a shared library");
   }
-  return {title, library_executor(library), false, arguments.limits,
+  return {title,
+          library_executor(library),
+          false,
+          arguments.limits,
+          arguments.claims,
           name == "torch" || name.starts_with("torch:")};
 }
 
@@ -96,6 +101,11 @@ void apply_overrides(const InputArguments& arguments, const OpenSubject& subject
     program.limits = parse_limits(subject.limits, program.limits);
   } catch (const InputError& error) {
     throw InputError(std::string("--limits: ") + error.what());
+  }
+  try {
+    program.claims = parse_claims(subject.claims, program.claims);
+  } catch (const InputError& error) {
+    throw InputError(std::string("--claims: ") + error.what());
   }
   if (subject.is_reference) {
     program.config = layered_config(program.config, arguments.config.value_or(""));

@@ -13,8 +13,9 @@ struct OpenSubject {
   std::string title;
   Executor execute;
   bool is_reference = false;
-  /// From --limits.
+  /// From --limits and --claims.
   std::string limits{};
+  std::string claims{};
   /// A snapshot's segments and settings mean something to it.
   bool is_torch = false;
 };
@@ -26,8 +27,9 @@ enum class Company { alone, shared };
 /// read.
 OpenSubject open_subject(const SubjectArguments& arguments, Company company = Company::alone);
 
-/// Applies --capacity, --limits and --config. The reference's settings lie over the program's, key
-/// by key, and those over VMMREF_ALLOC_CONF. Another subject's replace the program's.
+/// Applies --capacity, --limits, --claims and --config. The reference's settings lie over the
+/// program's, key by key, and those over VMMREF_ALLOC_CONF. Another subject's replace the
+/// program's.
 void apply_overrides(const InputArguments& arguments, const OpenSubject& subject, Program& program);
 
 Loaded read_file(const InputArguments& arguments, SettingsOf settings);

@@ -188,6 +188,13 @@ std::optional<Located> AddressSpace::locate(Address address) const {
   return found;
 }
 
+std::optional<AddressRange> AddressSpace::range_at(Address address) const {
+  if (const std::optional<Located> found = locate(address)) return found->range;
+  if (address >= reservable_.end || is_unreserved(address, 1)) return std::nullopt;
+  const auto& [begin, reservation] = *std::prev(reservations_.upper_bound(address));
+  return AddressRange{begin, begin + reservation.bytes};
+}
+
 std::optional<int> AddressSpace::device_of(Memory memory) const {
   const auto it = handles_.find(memory);
   if (it == handles_.end()) return std::nullopt;

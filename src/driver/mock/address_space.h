@@ -52,6 +52,7 @@ class AddressSpace {
   bool is_accessible(int device, Address address, Bytes bytes,
                      Protection needed = Protection::read_write) const;
   std::optional<Located> locate(Address address) const;
+  std::optional<AddressRange> range_at(Address address) const;
   std::optional<int> device_of(Memory memory) const;
   Bytes size_of(Memory memory) const;
   /// The size of the cuMemAlloc block that starts here, and its device; 0 if there is none.

@@ -202,6 +202,11 @@ std::optional<Located> MockDriver::locate(Address address) const {
   return state_->space.locate(address);
 }
 
+std::optional<AddressRange> MockDriver::range_at(Address address) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.range_at(address);
+}
+
 Protection MockDriver::protection_at(int device, Address address) const {
   const std::lock_guard lock(state_->mutex);
   for (const Protection protection : {Protection::read_write, Protection::read}) {

@@ -5,7 +5,9 @@ namespace vmmref {
 
 MakeMonitor watch_terminates, watch_legal_calls, watch_ordered, watch_disjoint, watch_handles,
     watch_failure_atomic, watch_accessible, watch_contents, watch_stats, watch_counts,
-    watch_oom_report, watch_honest_oom, watch_fresh_start, watch_no_leak, watch_dry_run;
+    watch_oom_report, watch_honest_oom, watch_fresh_start, watch_no_leak, watch_dry_run,
+    watch_peaks, watch_listed_tiling, watch_listed_coalesced, watch_listed_index,
+    watch_listed_owners, watch_listed_sum, watch_listed_best_fit;
 
 std::span<const MonitorRow> monitor_rows() {
   using enum Invariant;
@@ -19,6 +21,13 @@ std::span<const MonitorRow> monitor_rows() {
       {accessible, watch_accessible, Harm::blinds},
       {contents, watch_contents, Harm::blinds},
       {stats, watch_stats, Harm::none, "stats"},
+      {tiling, watch_listed_tiling, Harm::none, "blocks"},
+      {coalesced, watch_listed_coalesced, Harm::none, "blocks"},
+      {free_index, watch_listed_index, Harm::none, "free_index"},
+      {handles, watch_listed_owners, Harm::none, "blocks"},
+      {stats, watch_listed_sum, Harm::none},
+      {best_fit, watch_listed_best_fit, Harm::none, "claims"},
+      {stats, watch_peaks, Harm::none, "peaks", "peaks"},
       {stats, watch_counts, Harm::none},
       {tiling, check_tiling, Harm::blinds},
       {coalesced, check_coalesced},
@@ -43,9 +52,15 @@ std::span<const MonitorRow> monitor_rows() {
 std::vector<Need> all_needs() {
   std::vector<Need> needs;
   for (const MonitorRow& row : monitor_rows()) {
-    if (!row.needs.empty()) needs.push_back({name_of(row.invariant), row.needs});
+    if (!row.needs.empty())
+      needs.push_back({row.part.empty() ? name_of(row.invariant) : row.part, row.needs});
   }
-  for (const Need& need : operation_needs()) needs.push_back(need);
+  for (const Invariant on_top : {Invariant::free_index, Invariant::best_fit})
+    needs.push_back({name_of(on_top), "blocks"});
+  for (const Need& need : operation_needs()) {
+    const auto is_same = [&](const Need& other) { return other.function == need.function; };
+    if (std::none_of(needs.begin(), needs.end(), is_same)) needs.push_back(need);
+  }
   return needs;
 }
 

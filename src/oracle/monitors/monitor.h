@@ -4,9 +4,11 @@
 #include "oracle/monitors/excuses.h"
 #include "oracle/run/execute.h"
 #include "program/operations.h"
+#include "vmmref/block_checks.h"
 
 namespace vmmref {
 
+struct Listing;
 struct Scene;
 
 /// What the monitors of a run share.
@@ -19,6 +21,9 @@ struct Watched {
   std::vector<Stats> figures{};
   /// The insides after the present step, or null if they are not looked at.
   const Scene* scene = nullptr;
+  /// What the subject gave after the present step, if it did: its statistics, and its blocks.
+  std::optional<Stats> claimed{};
+  const Listing* listing = nullptr;
   /// Runs operations now, as part of the program. A `repeat` among them ends once `go_on` says no.
   std::function<void(const std::vector<Op>&, const std::function<bool()>& go_on)> add{};
   /// A violation of nothing yet, at this point of the run.
@@ -50,6 +55,7 @@ class Monitor {
   virtual void close() {}
 
  protected:
+  Invariant invariant() const { return invariant_; }
   /// Reports say how often each invariant was put to the test.
   void count_judgement() { ++run.result.judged[static_cast<std::size_t>(invariant_)]; }
 
@@ -65,6 +71,30 @@ class Monitor {
 /// Null if the monitor is not for this subject.
 using MakeMonitor = std::unique_ptr<Monitor>(Watched& run, Invariant invariant);
 
+/// For a monitor that the reference has no need of.
+template <class Kind>
+std::unique_ptr<Monitor> make_for_others(Watched& run, Invariant invariant) {
+  return run.app.traits.config ? nullptr : std::make_unique<Kind>(run, invariant);
+}
+
+/// A look at a subject's whole state costs as much as that is large. Unless `thorough`, such looks
+/// draw on an allowance that grows with each step, which keeps a long run linear.
+class Allowance {
+ public:
+  explicit Allowance(bool thorough) : thorough_(thorough) {}
+
+  /// Asked once for each step.
+  bool is_due(bool is_urgent) { return (left_ += kPerStep) > 0 || thorough_ || is_urgent; }
+  /// In blocks and pages visited.
+  void spend(std::size_t cost) { left_ -= static_cast<std::int64_t>(cost); }
+
+ private:
+  static constexpr std::int64_t kPerStep = 8;
+  bool thorough_;
+  /// Enough to check every step of any program written by hand.
+  std::int64_t left_ = 500'000;
+};
+
 /// What a violation does to a run of somebody else's allocator: nothing; it ends after this step;
 /// or even the later monitors cannot judge this step.
 enum class Harm { none, ends, blinds };
@@ -78,6 +108,8 @@ struct MonitorRow {
   Harm harm = Harm::ends;
   /// The function without which it is reported as skipped.
   std::string_view needs{};
+  /// What to call it there, if it is only a part of its invariant.
+  std::string_view part{};
 };
 
 /// In the order in which they judge a step.
@@ -98,6 +130,10 @@ void require(bool holds, Charge charge, fmt::format_string<const Args&...> probl
   if (!holds) [[unlikely]] {
     throw Violation{charge.invariant, fmt::format(problem, args...), 0, charge.cause};
   }
+}
+
+inline void require_no(const block_list::Verdict& flaw, Charge charge) {
+  if (flaw) require(false, charge, "{}", flaw->message);
 }
 
 /// Throws the first note that has no excuse, if it is of this kind.

@@ -65,7 +65,7 @@ struct OomReportMonitor final : Monitor {
 };
 
 std::unique_ptr<Monitor> watch_oom_report(Watched& run, Invariant invariant) {
-  return !run.app.traits.config ? std::make_unique<OomReportMonitor>(run, invariant) : nullptr;
+  return make_for_others<OomReportMonitor>(run, invariant);
 }
 
 }  // namespace vmmref

@@ -40,6 +40,8 @@ Subject::Traits traits_under(const Program& program, const Subject& subject) {
   Subject::Traits traits = subject.traits();
   if (program.limits != Limits{})
     traits.limits = parse_limits(to_text(program.limits), traits.limits);
+  if (program.claims != Claims{})
+    traits.claims = parse_claims(to_text(program.claims), traits.claims);
   if (!traits.config) {
     traits.alignment_bytes = traits.limits.alignment_bytes.value_or(traits.alignment_bytes);
   }

@@ -91,6 +91,7 @@ struct RunCounts {
   std::uint64_t errors = 0;
   /// The subject's own and the program's.
   Limits limits{};
+  Claims claims{};
   /// Whether the subject shows its blocks, so that the inside invariants apply.
   bool seen_inside = false;
   /// Whether the run ended early. Somebody else's allocator goes on after a violation that harms no

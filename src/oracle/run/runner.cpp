@@ -11,6 +11,7 @@ bool has_function(const Interpreter& app, std::string_view name) {
   if (name == "stats") return has.stats;
   if (name == "record_stream") return has.record_stream;
   if (name == "pool_alloc") return has.pools;
+  if (name == "claims" && app.traits.claims != Claims{}) return true;
   return name.empty() || (name == "free_space" ? has.free_space : app.subject->has_function(name));
 }
 
@@ -27,6 +28,7 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions
   watched_.here = [this] { return here({}); };
   result_.capacity_bytes = app_.mock.config().capacity_bytes;
   result_.limits = app_.traits.limits;
+  result_.claims = app_.traits.claims;
   result_.seen_inside = app_.traits.config.has_value();
   monitors_.reserve(rows_.size());
   for (const MonitorRow& row : rows_) {

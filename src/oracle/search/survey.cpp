@@ -65,7 +65,8 @@ Profile::Library survey(const Executor& execute, const Program& header) {
   require_set_up(first);
   Program limited = header;
   limited.limits = first.limits;
-  Profile::Library library{first.lacks, first.limits, {kSurveyPage}, calls_made(execute, limited)};
+  Profile::Library library{
+      first.lacks, first.limits, {kSurveyPage}, calls_made(execute, limited), first.claims};
   for (const Bytes bytes : {Bytes{256}, 1 * MiB + 1, 2 * MiB}) {
     if (const auto growth = growth_for(execute, limited, bytes)) library.units.push_back(*growth);
   }

@@ -59,12 +59,11 @@ InsideCheck check_tiling, check_coalesced, check_free_index, check_backing, chec
 /// Part of `best-fit`: no block could have slid further. Not for a step that met a fault.
 void check_compacted(const std::vector<model::Pool>& pools, const Scene& scene);
 
-/// Takes the snapshots. They cost as much as the state is large, so unless `thorough` they draw on
-/// an allowance that grows with each step, which keeps a long run linear. One is always taken after
-/// a failure, a fault or a compaction.
+/// Takes the snapshots, within an Allowance. One is always taken after a failure, a fault or a
+/// compaction.
 class Inspector {
  public:
-  Inspector(Interpreter& app, bool thorough) : app_(app), thorough_(thorough) {}
+  Inspector(Interpreter& app, bool thorough) : app_(app), allowance_(thorough) {}
 
   void before(const Step& step);
   /// Null if none is due. Valid until the next step.
@@ -78,11 +77,9 @@ class Inspector {
   };
 
   Interpreter& app_;
-  bool thorough_;
+  Allowance allowance_;
   std::vector<Device> devices_ = std::vector<Device>(app_.devices.size());
   std::optional<Scene> scene_;
-  /// In blocks and pages visited. Enough to check every step of any program written by hand.
-  std::int64_t allowance_ = 500'000;
 };
 
 }  // namespace vmmref

@@ -3,11 +3,9 @@
 namespace vmmref {
 
 void Inspector::before(const Step& step) {
-  constexpr std::int64_t kAllowancePerStep = 8;
   if (!app_.traits.config) return;
   Device& device = devices_.at(step.device());
-  allowance_ += kAllowancePerStep;
-  const bool due = thorough_ || allowance_ > 0 || step.kind == Step::Kind::compact;
+  const bool due = allowance_.is_due(step.kind == Step::Kind::compact);
   if (due && !device.is_current) app_.subject->take_snapshot(device.latest, step.device());
   device.is_current = due;
 }
@@ -21,7 +19,7 @@ const Scene* Inspector::after(const Step& step) {
   std::size_t cost = state.pages.size() + state.spares.size();
   for (const Snapshot::Pool& pool : state.pools)
     cost += pool.blocks.size() * (1 + state.progress.size() / 8);
-  allowance_ -= static_cast<std::int64_t>(cost);
+  allowance_.spend(cost);
   const bool has_before = std::exchange(device.is_current, true) && state.opened;
   return &scene_.emplace(Scene{step, state, *app_.traits.config, app_.mock,
                                has_before ? &device.earlier : nullptr, &app_});

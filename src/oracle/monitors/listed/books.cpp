@@ -1,0 +1,69 @@
+// A subject's list of blocks agrees with itself, its index, the application and its statistics.
+#include "oracle/monitors/listed/listed.h"
+
+namespace vmmref {
+
+struct ListedCoalescedMonitor final : ListMonitor {
+  using ListMonitor::ListMonitor;
+
+  void judge(const Step& /*step*/, const Listing& listing) override {
+    hold_to(block_list::check_coalesced(listing.now));
+  }
+};
+
+struct ListedIndexMonitor final : ListMonitor {
+  using ListMonitor::ListMonitor;
+
+  void judge(const Step& /*step*/, const Listing& listing) override {
+    if (listing.now.index) hold_to(block_list::check_free_index(listing.now));
+  }
+};
+
+struct ListedOwnersMonitor final : ListMonitor {
+  using ListMonitor::ListMonitor;
+
+  void after(const Step& step) override {
+    const bool frees = step.kind == Step::Kind::free;
+    std::size_t& unaccounted = unaccounted_.at(step.device());
+    if (frees && !step.status.ok()) ++unaccounted;
+    if (step.block != nullptr && step.request.bytes == 0 && step.block->grant.address != 0)
+      frees ? --unaccounted : ++unaccounted;
+    ListMonitor::after(step);
+  }
+
+  void judge(const Step& step, const Listing& listing) override {
+    std::vector<block_list::Range> owned;
+    for (const auto& [address, block] : app.by_address) {
+      if (block->request.device == step.device()) owned.push_back({address, block->request.bytes});
+    }
+    hold_to(block_list::check_live_blocks(listing.now, owned, unaccounted_.at(step.device())));
+  }
+
+  /// By device, the blocks that may be live with no bytes of the application's in them: a request
+  /// for 0 bytes was given a pointer, or a free failed.
+  std::vector<std::size_t> unaccounted_ = std::vector<std::size_t>(app.devices.size());
+};
+
+struct ListedSumMonitor final : ListMonitor {
+  using ListMonitor::ListMonitor;
+
+  void judge(const Step& /*step*/, const Listing& listing) override {
+    if (run.claimed)
+      hold_to(block_list::check_allocated(listing.now, run.claimed->allocated_bytes.current));
+  }
+};
+
+std::unique_ptr<Monitor> watch_listed_coalesced(Watched& run, Invariant invariant) {
+  return make_for_others<ListedCoalescedMonitor>(run, invariant);
+}
+std::unique_ptr<Monitor> watch_listed_index(Watched& run, Invariant invariant) {
+  return make_for_others<ListedIndexMonitor>(run, invariant);
+}
+std::unique_ptr<Monitor> watch_listed_owners(Watched& run, Invariant invariant) {
+  return make_for_others<ListedOwnersMonitor>(run, invariant);
+}
+std::unique_ptr<Monitor> watch_listed_sum(Watched& run, Invariant invariant) {
+  return make_for_others<ListedSumMonitor>(run, invariant);
+}
+
+}  // namespace vmmref

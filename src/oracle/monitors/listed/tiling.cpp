@@ -1,0 +1,57 @@
+// `tiling`, for a subject that lists its blocks. It fetches the list, and passes it on if it tiles.
+#include "oracle/monitors/listed/listed.h"
+
+namespace vmmref {
+
+struct ListedTilingMonitor final : Monitor {
+  using Monitor::Monitor;
+
+  void after(const Step& step) override {
+    run.listing = nullptr;
+    if (run.result.violates(Invariant::tiling)) return;
+    const int device = step.device();
+    std::optional<block_list::Layout> before = std::exchange(latest_.at(device), {});
+    // What a failed call has left behind need not be on the subject's books.
+    const bool is_excused = mock.is_lost(device) || run.excuses.memory_bytes(device) != 0;
+    if (!allowance_.is_due(step.eventful()) || is_excused) return;
+    std::optional<block_list::Layout> layout = fetch(device);
+    // Listing the index may itself have tidied the blocks up.
+    if (layout && layout->index && block_list::check_free_index(*layout)) layout = fetch(device);
+    if (!layout) return;
+    allowance_.spend(layout->blocks.size());
+    count_judgement();
+    if (!layout->segments) layout->segments = finder_.find(layout->blocks, device);
+    const block_list::Verdict flaw = block_list::check_tiling(*layout);
+    require_no(flaw, {Invariant::tiling, flaw ? flaw->cause : ""});
+    latest_.at(device) = layout;
+    listing_ = {std::move(*layout), std::move(before)};
+    run.listing = &listing_;
+  }
+
+  std::optional<block_list::Layout> fetch(int device) {
+    std::optional<block_list::Layout> layout;
+    try {
+      layout = app.subject->list_blocks(device);
+    } catch (const std::exception& error) {
+      require(false, {Invariant::tiling, "unlisted"}, "the blocks could not be listed: {}",
+              error.what());
+    }
+    // A request for 0 bytes may have been given just that.
+    const auto is_empty = [](const block_list::Block& block) {
+      return block.bytes == 0 && block.state == block_list::State::live;
+    };
+    if (layout) std::erase_if(layout->blocks, is_empty);
+    return layout;
+  }
+
+  Allowance allowance_{run.options.thorough};
+  SegmentFinder finder_{mock};
+  std::vector<std::optional<block_list::Layout>> latest_{app.devices.size()};
+  Listing listing_;
+};
+
+std::unique_ptr<Monitor> watch_listed_tiling(Watched& run, Invariant invariant) {
+  return make_for_others<ListedTilingMonitor>(run, invariant);
+}
+
+}  // namespace vmmref
