@@ -218,6 +218,9 @@ inline std::uint64_t bytes_in(const Layout& layout, State state) {
         still->bytes != rival.bytes)
       continue;
     if (grew) return detail::flaw("best-fit", "grew", *taken, " is new, though ", rival, " fits");
+    const bool is_of_the_hole =
+        detail::are_joined(after, *still, *taken) || detail::are_joined(after, *taken, *still);
+    if (is_of_the_hole) continue;
     return detail::flaw("best-fit", "larger", *taken, " was cut from ", hole,
                         " free bytes, though ", rival, " fits");
   }

@@ -163,6 +163,11 @@ TEST(BlockChecks, BestFitAllowsForWhatElseTheCallDid) {
   // Its rest has merged with a block that was held.
   EXPECT_THAT(row({{40, kFree}, {8, kLive}, {32, kLive}, {68, kFree}}),
               TookBestFit(row({{40, kFree}, {8, kLive}, {36, kFree}, {64, kHeld}}), 0x1030));
+  // It has merged with the only free block, which is thus its rest and no rival.
+  EXPECT_THAT(row({{32, kLive}, {64, kFree}}),
+              TookBestFit(row({{32, kHeld}, {64, kFree}}), 0x1000));
+  EXPECT_THAT(row({{64, kFree}, {32, kLive}}),
+              TookBestFit(row({{64, kFree}, {32, kHeld}}), 0x1040));
   // The rival has merged with one, and so was larger by then.
   EXPECT_THAT(row({{140, kFree}, {8, kLive}, {32, kLive}, {32, kFree}}),
               TookBestFit(row({{40, kFree}, {100, kHeld}, {8, kLive}, {64, kFree}}), 0x1000 + 148));

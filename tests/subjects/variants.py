@@ -61,6 +61,10 @@ TAIL = "gaps.emplace(range_.bytes() - end, end);"
 REST = "index_.emplace(gap_bytes - bytes, offset + bytes);"
 BEST = "index_.lower_bound({bytes, 0})"
 NOTE_PEAK = "peak_allocated_bytes_ = std::max(peak_allocated_bytes_, allocated_bytes_);"
+FLAG_FROM_REAP_TO_GROWTH = (
+    Change("std::erase_if(blocks_, is_freed);", "std::erase_if(blocks_, is_freed); flag = true;"),
+    Change("range_.grow_to(tail() + bytes)", "range_.grow_to(tail() + bytes) && !(flag = false)"),
+)
 OPEN_POOL = "open_pools_.erase(pool);"
 
 # A comment that names a project gives the allocator in which that mistake has shipped.
@@ -358,21 +362,29 @@ VARIANTS = [
         flags=("--faults", "none"),
     ),
     listing("loses-small-gaps", "tiling", Change(GAP, f"if (offset - end > 1024) {GAP}")),
-    listing("loses-the-tail", "tiling", Change(TAIL, f"if (blocks_.size() != 1) {TAIL}")),
+    listing(
+        "reap-loses-the-tail",
+        "tiling",
+        *FLAG_FROM_REAP_TO_GROWTH,
+        Change(TAIL, f"if (!flag) {TAIL}"),
+        flags=("--limits", "one-device"),
+    ),
     listing(
         "gap-overlaps-the-next-block",
         "tiling",
         Change(GAP, "gaps.emplace(offset - end + kAlignmentBytes, end);"),
     ),
     listing(
-        "growth-is-not-merged",
+        "reap-does-not-merge",
         "coalesced",
+        *FLAG_FROM_REAP_TO_GROWTH,
         Change(
             TAIL,
-            "const size_t seam = std::max(end, range_.bytes() - (2 << 20));"
+            "const size_t seam = flag ? std::max(end, range_.bytes() - 1024) : end;"
             "if (seam > end) gaps.emplace(seam - end, end);"
             "gaps.emplace(range_.bytes() - seam, seam);",
         ),
+        flags=("--limits", "one-device"),
     ),
     # Paddle, where a compaction is asked for.
     listing(

@@ -2,6 +2,9 @@
 // counterpart makes. VMMREF_TORCH_VERSION is 211 for PyTorch 2.11.
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#if __has_include(<c10/util/ApproximateClock.h>)
+#include <c10/util/ApproximateClock.h>
+#endif
 #if VMMREF_TORCH_VERSION >= 211
 #include <c10/cuda/PeerToPeerAccess.h>
 #endif
@@ -93,6 +96,15 @@ uint64_t group_of(const caching::SegmentInfo& segment) {
 }
 
 }  // namespace
+
+// Each snapshot first calibrates a clock for the times in its history, which takes as long as sixty
+// allocations. No history is kept here, so this definition takes the place of libc10's.
+#if __has_include(<c10/util/ApproximateClock.h>)
+std::function<c10::time_t(c10::approx_time_t)>
+c10::ApproximateClockToUnixTimeConverter::makeConverter() {
+  return [](approx_time_t time) { return static_cast<time_t>(time); };
+}
+#endif
 
 // For its OOM message PyTorch opens NVML, and asserts that it knows the device. A real NVML does
 // not know the mock's, so this library takes its name, and reports a device with no process on it.
