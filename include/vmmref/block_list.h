@@ -68,10 +68,11 @@ template <class List>
 std::vector<vmmref_block> read_all(List&& list, std::size_t expected = 0) {
   constexpr std::size_t kMostEntries = std::size_t{1} << 23;
   constexpr std::size_t kSpare = 32;
-  constexpr int kUntouched = 0x5a5a5a5a;
-  const auto is_untouched = [&](const vmmref_block& entry) { return entry.live == kUntouched; };
+  constexpr std::uint64_t kUntouched = 0x5a5a5a5a5a5a5a5a;
+  const auto is_untouched = [&](const vmmref_block& entry) { return entry.bytes == kUntouched; };
   for (std::size_t capacity = expected + kSpare;;) {
-    std::vector<vmmref_block> entries(capacity + kSpare, vmmref_block{0, 0, kUntouched});
+    std::vector<vmmref_block> entries(capacity + kSpare);
+    std::fill(entries.end() - kSpare, entries.end(), vmmref_block{0, kUntouched, 0});
     const std::size_t count = list(entries.data(), capacity);
     if (!std::all_of(entries.end() - kSpare, entries.end(), is_untouched))
       throw std::runtime_error("it wrote more entries than there was room for");

@@ -23,11 +23,10 @@ struct ListedOwnersMonitor final : ListMonitor {
   using ListMonitor::ListMonitor;
 
   void after(const Step& step) override {
-    const bool frees = step.kind == Step::Kind::free;
-    std::size_t& unaccounted = unaccounted_.at(step.device());
-    if (frees && !step.status.ok()) ++unaccounted;
-    if (step.block != nullptr && step.request.bytes == 0 && step.block->grant.address != 0)
-      frees ? --unaccounted : ++unaccounted;
+    if (step.block != nullptr && step.request.bytes == 0 && step.block->grant.address != 0) {
+      std::size_t& count = unaccounted_.at(step.device());
+      step.kind == Step::Kind::free ? --count : ++count;
+    }
     ListMonitor::after(step);
   }
 
@@ -39,8 +38,7 @@ struct ListedOwnersMonitor final : ListMonitor {
     hold_to(block_list::check_live_blocks(listing.now, owned, unaccounted_.at(step.device())));
   }
 
-  /// By device, the blocks that may be live with no bytes of the application's in them: a request
-  /// for 0 bytes was given a pointer, or a free failed.
+  /// By device, the pointers that requests for 0 bytes hold. Each may have a live block.
   std::vector<std::size_t> unaccounted_ = std::vector<std::size_t>(app.devices.size());
 };
 

@@ -12,7 +12,9 @@ struct ListedTilingMonitor final : Monitor {
     const int device = step.device();
     std::optional<block_list::Layout> before = std::exchange(latest_.at(device), {});
     // What a failed call has left behind need not be on the subject's books.
-    const bool is_excused = mock.is_lost(device) || run.excuses.memory_bytes(device) != 0;
+    if (step.kind == Step::Kind::free && !step.status.ok()) half_freed_.insert(device);
+    const bool is_excused = mock.is_lost(device) || half_freed_.contains(device) ||
+                            run.excuses.memory_bytes(device) != 0;
     if (!allowance_.is_due(step.eventful()) || is_excused) return;
     std::optional<block_list::Layout> layout = fetch(device);
     // Listing the index may itself have tidied the blocks up.
@@ -47,6 +49,8 @@ struct ListedTilingMonitor final : Monitor {
   Allowance allowance_{run.options.thorough};
   SegmentFinder finder_{mock};
   std::vector<std::optional<block_list::Layout>> latest_{app.devices.size()};
+  /// The devices on which a free has failed. `no-leak` judges what becomes of its block.
+  std::set<int> half_freed_;
   Listing listing_;
 };
 
