@@ -17,7 +17,9 @@ constexpr std::uint64_t kTorchSteps = 24;
 RunResult run_under(const Executor& torch, Program& program, Bytes capacity_bytes,
                     bool stop_at_oom) {
   program.capacity_bytes = std::min(capacity_bytes, kMaxCapacityBytes);
-  return torch(program, {.thorough = false, .close = false, .stop_at_oom = stop_at_oom});
+  return torch(
+      program,
+      {.thorough = false, .close = false, .stop_at_oom = stop_at_oom, .checked_ops = SIZE_MAX});
 }
 
 /// Why the replay cannot be trusted, if it cannot.

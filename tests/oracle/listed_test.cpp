@@ -277,15 +277,16 @@ TEST(Listed, WhatHasAnExcuseIsNotJudgedUnlessStrict) {
   EXPECT_EQ(found("limits strict\n" + body), "free-index.missing@3");
 }
 
-TEST(Listed, ALongRunListsLessOftenButAlwaysAfterAFailure) {
+TEST(Listed, ALongRunListsLessOftenButAlwaysAfterAFailureAndAtItsEnd) {
   std::string body = "capacity 2MiB\n";
   for (int i = 0; i < 1200; ++i) body += fmt::format("alloc b{} 256\n", i);
   const auto listings = [](const std::string& text) {
     return times_judged(run_textbook(text, {}, false), Invariant::tiling);
   };
-  const std::uint64_t count = listings(body);
-  EXPECT_LT(count, 1100U);
-  EXPECT_EQ(listings(body + "probe 4MiB\n"), count + 1);
+  const std::uint64_t count = listings(body + "heal\n");
+  EXPECT_LT(count, 600U);
+  EXPECT_EQ(listings(body + "probe 4MiB\nheal\n"), count + 1);
+  EXPECT_EQ(listings(body), count + 1);
 }
 
 TEST(ListedBestFit, FirstFitIsFoundOnlyIfBestFitIsClaimed) {

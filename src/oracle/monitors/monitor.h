@@ -19,6 +19,9 @@ struct Watched {
   const RunOptions& options;
   /// By device: the subject's full statistics, or else what was seen between calls.
   std::vector<Stats> figures{};
+  /// The present step's operation, and how many the program has.
+  std::size_t op_index = 0;
+  std::size_t op_count = 0;
   /// The insides after the present step, or null if they are not looked at.
   const Scene* scene = nullptr;
   /// What the subject gave after the present step, if it did: its statistics, and its blocks.

@@ -29,7 +29,8 @@ struct RunOptions {
   std::chrono::milliseconds patience = std::chrono::seconds(20);
   /// For a child process: asked now and then.
   std::function<bool()> give_up{};
-  /// An earlier run began with this many of the same operations, so they need no inside checks.
+  /// So many operations need no inside checks: an earlier run began with the same, or only the
+  /// figures are wanted.
   std::size_t checked_ops = 0;
   /// Told of progress now and then, the closing checks being one past the last operation.
   std::function<void(std::size_t op_index)> on_op{};

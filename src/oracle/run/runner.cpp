@@ -24,10 +24,13 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions
       excuses_(program, app_),
       inspector_(app_, options_.thorough),
       watched_{app_, excuses_, result_, options_, std::vector<Stats>(app_.devices.size())} {
+  watched_.op_count = program.ops.size();
   watched_.add = [this](const auto& ops, const auto& go_on) { add(ops, go_on); };
   watched_.here = [this] { return here({}); };
   result_.capacity_bytes = app_.mock.config().capacity_bytes;
   result_.limits = app_.traits.limits;
+  // Saved programs carry these limits, and this one changes nothing that a program does.
+  result_.limits.peak_omits_rollbacks = program.limits.peak_omits_rollbacks;
   result_.claims = app_.traits.claims;
   result_.seen_inside = app_.traits.config.has_value();
   monitors_.reserve(rows_.size());
@@ -76,6 +79,7 @@ void Runner::begin(Step& step) {
 void Runner::end(Step& step) {
   result_.operations += step.interrupted ? 0 : 1;
   excuses_.grant(step, result_.excuses);
+  watched_.op_index = op_index_;
   watched_.scene =
       step.thrown || op_index_ < options_.checked_ops ? nullptr : inspector_.after(step);
   tell([&](Monitor& monitor) { monitor.after(step); }, watched_.scene);

@@ -5,6 +5,8 @@ namespace vmmref {
 
 struct ListedTilingMonitor final : Monitor {
   using Monitor::Monitor;
+  /// Against one of the reference's, whose snapshot is built for this.
+  static constexpr std::size_t kCostOfBlock = 4;
 
   void after(const Step& step) override {
     run.listing = nullptr;
@@ -15,12 +17,14 @@ struct ListedTilingMonitor final : Monitor {
     if (step.kind == Step::Kind::free && !step.status.ok()) half_freed_.insert(device);
     const bool is_excused = mock.is_lost(device) || half_freed_.contains(device) ||
                             run.excuses.memory_bytes(device) != 0;
-    if (!allowance_.is_due(step.eventful()) || is_excused) return;
+    // A finding shows at its last operation, however long it is.
+    const bool is_due = allowance_.is_due(step.eventful() || run.op_index + 1 == run.op_count);
+    if (!is_due || is_excused || run.op_index < run.options.checked_ops) return;
     std::optional<block_list::Layout> layout = fetch(device);
     // Listing the index may itself have tidied the blocks up.
     if (layout && layout->index && block_list::check_free_index(*layout)) layout = fetch(device);
     if (!layout) return;
-    allowance_.spend(layout->blocks.size());
+    allowance_.spend(kCostOfBlock * layout->blocks.size());
     count_judgement();
     if (!layout->segments) layout->segments = finder_.find(layout->blocks, device);
     const block_list::Verdict flaw = block_list::check_tiling(*layout);
