@@ -1,0 +1,67 @@
+// A subject's list of blocks agrees with itself, its index, the application and its statistics.
+#include "oracle/monitors/listed/listed.h"
+
+namespace vmmref {
+
+struct ListedCoalescedMonitor final : ListMonitor {
+  using ListMonitor::ListMonitor;
+
+  void judge(const Step& /*step*/, const Listing& listing) override {
+    hold_to(block_list::check_coalesced(listing.now));
+  }
+};
+
+struct ListedIndexMonitor final : ListMonitor {
+  using ListMonitor::ListMonitor;
+
+  void judge(const Step& /*step*/, const Listing& listing) override {
+    if (listing.now.index) hold_to(block_list::check_free_index(listing.now));
+  }
+};
+
+struct ListedOwnersMonitor final : ListMonitor {
+  using ListMonitor::ListMonitor;
+
+  void after(const Step& step) override {
+    if (step.block != nullptr && step.request.bytes == 0 && step.block->grant.address != 0) {
+      std::size_t& count = unaccounted_.at(step.device());
+      step.kind == Step::Kind::free ? --count : ++count;
+    }
+    ListMonitor::after(step);
+  }
+
+  void judge(const Step& step, const Listing& listing) override {
+    std::vector<block_list::Range> owned;
+    for (const auto& [address, block] : app.by_address) {
+      if (block->request.device == step.device()) owned.push_back({address, block->request.bytes});
+    }
+    hold_to(block_list::check_live_blocks(listing.now, owned, unaccounted_.at(step.device())));
+  }
+
+  /// By device, the pointers that requests for 0 bytes hold. Each may have a live block.
+  std::vector<std::size_t> unaccounted_ = std::vector<std::size_t>(app.devices.size());
+};
+
+struct ListedSumMonitor final : ListMonitor {
+  using ListMonitor::ListMonitor;
+
+  void judge(const Step& /*step*/, const Listing& listing) override {
+    if (run.claimed)
+      hold_to(block_list::check_allocated(listing.now, run.claimed->allocated_bytes.current));
+  }
+};
+
+std::unique_ptr<Monitor> watch_listed_coalesced(Watched& run, Invariant invariant) {
+  return make_for_others<ListedCoalescedMonitor>(run, invariant);
+}
+std::unique_ptr<Monitor> watch_listed_index(Watched& run, Invariant invariant) {
+  return make_for_others<ListedIndexMonitor>(run, invariant);
+}
+std::unique_ptr<Monitor> watch_listed_owners(Watched& run, Invariant invariant) {
+  return make_for_others<ListedOwnersMonitor>(run, invariant);
+}
+std::unique_ptr<Monitor> watch_listed_sum(Watched& run, Invariant invariant) {
+  return make_for_others<ListedSumMonitor>(run, invariant);
+}
+
+}  // namespace vmmref
