@@ -66,8 +66,7 @@ FAULTS = (
         "a-pool-cannot-take-the-others-idle-pages",
         "heap.cpp",
         "for (Layout::Pool& pool : layout.pools) {",
-        "@ if (keep.count() != 0 && &pool != &layout.pools[keep.begin / backing.room])"
-        " continue;",
+        "@ if (keep.count() != 0 && &pool != &layout.pools[keep.begin / backing.room]) continue;",
     ),
     Fault(
         "a-free-before-the-wait-is-missed",
@@ -94,8 +93,7 @@ FAULTS = (
         "pages-count-as-backed-after-a-failed-map",
         "backing.cpp",
         "if (outcome) spares.resize(spares.size() - needed);",
-        "@ if (outcome.call == Call::map) for (const Pages run : runs) enter(run,"
-        " spares.data());",
+        "@ if (outcome.call == Call::map) for (const Pages run : runs) enter(run, spares.data());",
     ),
     Fault(
         "compaction-copies-without-waiting-for-streams",

@@ -41,7 +41,8 @@ def check_layer(binary: Path, seconds: int) -> Layer:
 
 
 def programs_layer(source: Path, binary: Path) -> Layer:
-    programs = sorted((source / "tests/programs").glob("*.vmm"))
+    folders = (source / "tests" / name for name in ("programs", "paddle"))
+    programs = sorted(program for folder in folders for program in folder.glob("*.vmm"))
     replays = tuple((binary / "vmmref", "replay", program) for program in programs)
     return Layer("programs", False, ("vmmref",), replays)
 
@@ -65,6 +66,7 @@ def subjects_layer(source: Path, binary: Path, suite: str, libraries: tuple[str,
 def allocator_layers(source: Path, binary: Path, check_seconds: int) -> list[Layer]:
     corpora = ("allocator", "config", "size")
     replays = tuple((binary / f"fuzz/{c}_replay", source / "fuzz/corpus" / c) for c in corpora)
+    suites = ("allocator", "host_memory", "threads", "recorder")
     tiny = (binary / "properties/exhaust", "pages=1", "arena=2", "blocks=1", "streams=1")
     return [
         check_layer(binary, check_seconds),
@@ -74,7 +76,7 @@ def allocator_layers(source: Path, binary: Path, check_seconds: int) -> list[Lay
         ),
         Layer("exhaustive", True, ("exhaust",), (tiny,)),
         programs_layer(source, binary),
-        *(gtest_layer(binary, f"{name}_tests") for name in ("allocator", "threads", "recorder")),
+        *(gtest_layer(binary, f"{name}_tests") for name in suites),
     ]
 
 

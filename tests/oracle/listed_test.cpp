@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include "oracle/quirks.h"
 #include "oracle/wrong_allocators.h"
 
 namespace vmmref::listed_test {
@@ -171,10 +172,6 @@ std::string found(const std::string& body, const Twists& twists = {}) {
                        each.op_index);
   }
   return ids;
-}
-
-std::uint64_t times_judged(const RunResult& result, Invariant invariant) {
-  return result.judged.at(static_cast<std::size_t>(invariant));
 }
 
 constexpr const char* kOneBlock = "alloc a 1MiB\n";

@@ -411,7 +411,9 @@ VARIANTS = [
         "allocated-leaves-out-the-rounding",
         "stats",
         Change("return take(bytes);", "shortfall = bytes - requested_bytes; return take(bytes);"),
-        Change("pool_of(device).allocated_bytes()", "pool_of(device).allocated_bytes() - shortfall"),
+        Change(
+            "pool_of(device).allocated_bytes()", "pool_of(device).allocated_bytes() - shortfall"
+        ),
         Change("delete allocation;", "shortfall = 0; delete allocation;"),
         flags=("--limits", "one-device", "--faults", "none"),
     ),

@@ -14,6 +14,7 @@
 #include <cstdlib>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -70,19 +71,34 @@ void configure(const std::string& config) {
 
 c10::DeviceIndex index_of(int device) { return static_cast<c10::DeviceIndex>(device); }
 
-/// Where each live block starts.
-std::set<void*> storages;
+/// Where each live block starts. It is kept only once somebody has asked, so that a benchmark of
+/// allocating and freeing times PyTorch alone.
+std::optional<std::set<void*>> storages;
 
 void* new_storage(size_t bytes, cudaStream_t stream) {
   void* base = caching::raw_alloc_with_stream(bytes, stream);
-  if (base != nullptr) storages.insert(base);
+  if (storages && base != nullptr) storages->insert(base);
   return base;
+}
+
+std::set<void*> live_blocks() {
+  std::set<void*> starts;
+  for (const caching::SegmentInfo& segment : caching::snapshot().segments) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): PyTorch lists addresses as numbers.
+    auto* start = reinterpret_cast<char*>(segment.address);
+    for (const caching::BlockInfo& block : segment.blocks) {
+      if (block.allocated) starts.insert(start);
+      start += block.size;
+    }
+  }
+  return starts;
 }
 
 /// A view of a tensor, wherever it starts, hands the allocator the base of its storage.
 void* storage_of(void* pointer) {
-  const auto after = storages.upper_bound(pointer);
-  return after == storages.begin() ? pointer : *std::prev(after);
+  if (!storages) storages = live_blocks();
+  const auto after = storages->upper_bound(pointer);
+  return after == storages->begin() ? pointer : *std::prev(after);
 }
 
 /// Where each segment of the last list starts, and its group.
@@ -151,7 +167,7 @@ void* vmmref_subject_alloc(size_t bytes, int /*device*/, cudaStream_t stream) {
 int vmmref_subject_was_oom() { return ran_out ? 1 : 0; }
 
 void vmmref_subject_free(void* pointer, size_t /*bytes*/, int /*device*/, cudaStream_t /*stream*/) {
-  storages.erase(pointer);
+  if (storages) storages->erase(pointer);
   briefly([&] { caching::raw_delete(pointer); });
 }
 
