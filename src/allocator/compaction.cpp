@@ -53,7 +53,7 @@ class Compaction {
            walls.pop_front()) {
         slide = {id, walls[0], blocks_[walls[0]].end()};
       }
-      if (slide.to != blocks_[id].offset) {
+      if (slide.to != blocks_[id].offset && !(has_waited_ && can_slide(slide))) {
         if (const Outcome outcome = prepare(slide); !outcome) return outcome;
         if (!can_slide(slide)) {
           skipped_ = true;
@@ -79,6 +79,7 @@ class Compaction {
       if (!outcome) return outcome;
       // No two free blocks touch, which bounds the nodes that any moves can need.
       blocks_.reserve(2 * layout_.live_blocks + 16);
+      batch_.reserve(layout_.live_blocks);
     }
     if (can_slide(slide)) return {};
     if (const Outcome outcome = flush(); !outcome) return outcome;
