@@ -122,7 +122,7 @@ void measure(benchmark::State& state, Testbed& device, const Scene& scene) {
     }
     meter.clear();
     moves.clear();
-    whole_s.push_back(time_s([&] { moves = allocator.compact().value(); }));
+    whole_s.push_back(time_s([&] { moves = allocator.compact().take(); }));
     move_s.push_back(meter[Call::copy].total_s);
     mapping_s.push_back(meter.mapping_s());
     host_s.push_back(whole_s.back() - move_s.back() - mapping_s.back());

@@ -86,8 +86,20 @@ double compact(std::size_t n, bool is_full) {
   return Stage::time(1, [&](std::size_t) { must(s.allocator.compact().value().size() == n); });
 }
 
-double oom_report(std::size_t n, bool movable) {
-  Stage s(n, n * 4 * KiB);
+/// N pinned blocks lie between an unbacked hole and the N pages that are to fill it.
+double compact_past_pins(std::size_t n) {
+  Stage s(n, 2 * n * kPage + n * 256);
+  const Address hole = s.take(n * kPage);
+  for (std::size_t i = 0; i < n; ++i) s.take(256);
+  for (std::size_t i = 0; i < n; ++i) must(s.allocator.allocate_movable({kPage}).ok());
+  s.free(hole);
+  must(s.allocator.trim().ok());
+  s.mock.occupy(0, n * kPage);
+  return Stage::time(1, [&](std::size_t) { must(s.allocator.compact().value().size() == n); });
+}
+
+double oom_report(std::size_t n, bool movable, const char* settings = "") {
+  Stage s(n, n * 4 * KiB + kPage, parse_config(settings).value());
   s.free(s.comb(KiB, 3 * KiB, movable));
   return Stage::time(n, [&](std::size_t) { must(!s.allocator.allocate({n * 2 * KiB}).ok()); });
 }
@@ -195,8 +207,13 @@ int main(int argc, char** argv) {
       {"remap_from_holes", remap_from_holes},
       {"compact", [](std::size_t n) { return compact(n, false); }},
       {"compact_on_a_full_device", [](std::size_t n) { return compact(n, true); }},
+      {"compact_past_pins", compact_past_pins},
       {"oom_report_pinned", [](std::size_t n) { return oom_report(n, false); }},
       {"oom_report_movable", [](std::size_t n) { return oom_report(n, true); }},
+      {"oom_report_paddle_native",
+       [](std::size_t n) {
+         return oom_report(n, true, "preset:paddle-native,small_pool_threshold:512");
+       }},
       {"retire", retire},
       {"reap_pending", [](std::size_t n) { return reap(n, false); }},
       {"reap_held", [](std::size_t n) { return reap(n, true); }},

@@ -32,7 +32,7 @@ class Recorder {
   /// `own`, with recording added.
   Callbacks callbacks(Callbacks own = {});
 
-  /// Whether events have been dropped.
+  /// Whether events have been dropped, at the limit or because the host had no memory for them.
   bool overflowed() const;
   /// The calls so far, or the first of them after an overflow. Throws std::length_error if they use
   /// more devices or streams at once than a program can name.

@@ -59,8 +59,9 @@ class [[nodiscard]] Expected {
   bool ok() const { return status_.ok(); }
   const Status& status() const { return status_; }
   /// Throws std::runtime_error with the status's message if there is no value.
-  T value() const& { return Expected(*this).value(); }
-  T value() && {
+  T value() const { return Expected(*this).take(); }
+  /// The same, without a copy.
+  T take() && {
     if (!ok()) throw std::runtime_error(status_.message());
     return std::move(value_);
   }

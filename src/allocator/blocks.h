@@ -15,21 +15,21 @@ using Id = std::uint32_t;
 
 struct Links {
   /// Its neighbours by address, and its place in the free index.
-  Id prev = 0, next = 0, parent = 0, left = 0, right = 0;
+  Id prev = 0, next = 0, tree = 0, parent = 0, left = 0, right = 0;
   /// The next in its bucket of the table, or among the spare nodes.
   Id chain = 0;
   std::uint8_t pool = 0;
   bool is_block = false;
   /// A clean block that is known to have no idle page.
   bool is_bare = false;
-  /// Of a held block: how many of the other streams, from the first on, are known to have passed.
-  std::uint32_t passed = 0;
 };
 
 /// Two cache lines, which a CPU fetches as a pair. A search reads only the first.
 struct alignas(128) Node : Links, Block {
-  /// On the system path: as the driver gave it, before alignment.
-  Address raw = 0;
+  /// Of a held block: how many of the other streams, from the first on, are known to have passed.
+  std::uint32_t passed = 0;
+  /// On the system path: what alignment added to the driver's address.
+  std::uint32_t skipped_bytes = 0;
 
   Span span() const { return {offset, end()}; }
   /// The stream that a pending or held block waits for next.
@@ -130,6 +130,8 @@ struct Blocks {
 
   std::vector<Node> nodes;
   Id spare = 0;
+  /// For Tree::name.
+  Id last_tree = 0;
   std::vector<Id> buckets = std::vector<Id>(2);
   std::map<Bytes, Id> hints;
   /// With room for every node.

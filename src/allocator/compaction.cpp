@@ -1,5 +1,3 @@
-#include <deque>
-
 #include "allocator/heap.h"
 
 namespace vmmref::core {
@@ -20,7 +18,7 @@ class Compaction {
         if (const Outcome outcome = sweep(pool); !outcome) return outcome;
       }
     } while (skipped_ && steps_.size() != steps_before);
-    layout_.is_packed = !skipped_ && last - first == heap_.pool_count();
+    for (std::size_t pool = first; pool < last; ++pool) layout_.pools[pool].is_packed = !skipped_;
     return {lacked_addresses_ ? Outcome::Kind::no_addresses : Outcome::Kind::done};
   }
 
@@ -39,30 +37,26 @@ class Compaction {
 
   /// Slides are gathered into one batch for as long as their targets are backed.
   Outcome sweep(std::size_t pool) {
+    if (layout_.pools[pool].is_packed) return {};
+    // No move changes the order within either list.
+    std::vector<Id> movable, walls;
     Slide slide{0, Blocks::post(pool) - 1, layout_.begin(pool)};
-    // The pinned blocks between the target and the block.
-    std::deque<Id> walls;
-    for (Id& id = slide.id = blocks_[slide.after].next; id != Blocks::post(pool);
-         id = blocks_[id].next) {
-      if (!blocks_[id].is_live()) continue;
-      if (!blocks_[id].can_move()) {
-        walls.push_back(id);
-        continue;
-      }
-      for (; !walls.empty() && slide.to + blocks_[id].size > blocks_[walls[0]].offset;
-           walls.pop_front()) {
-        slide = {id, walls[0], blocks_[walls[0]].end()};
-      }
+    for (Id id = blocks_[slide.after].next; id != Blocks::post(pool); id = blocks_[id].next) {
+      if (blocks_[id].is_live()) (blocks_[id].can_move() ? movable : walls).push_back(id);
+    }
+    walls.push_back(Blocks::post(pool));
+    batch_.reserve(movable.size());
+    auto wall = walls.begin();
+    for (const Id id : movable) {
+      for (slide.id = id; slide.to + blocks_[id].size > blocks_[*wall].offset; ++wall)
+        slide = {id, *wall, blocks_[*wall].end()};
       if (slide.to != blocks_[id].offset && !(has_waited_ && can_slide(slide))) {
         if (const Outcome outcome = prepare(slide); !outcome) return outcome;
         if (!can_slide(slide)) {
           skipped_ = true;
           slide.to = blocks_[id].offset;
-          walls.clear();
+          while (blocks_[*wall].offset < slide.to) ++wall;
         }
-        // A block that was carried may now lie below some.
-        while (!walls.empty() && blocks_[walls.back()].offset > blocks_[id].offset)
-          walls.pop_back();
       }
       if (slide.to != blocks_[id].offset) batch_.push_back(slide);
       slide = {id, id, slide.to + blocks_[id].size};
@@ -79,7 +73,6 @@ class Compaction {
       if (!outcome) return outcome;
       // No two free blocks touch, which bounds the nodes that any moves can need.
       blocks_.reserve(2 * layout_.live_blocks + 16);
-      batch_.reserve(layout_.live_blocks);
     }
     if (can_slide(slide)) return {};
     if (const Outcome outcome = flush(); !outcome) return outcome;
@@ -174,7 +167,7 @@ class Compaction {
 }  // namespace
 
 Outcome Heap::compact(std::size_t first, std::size_t last, std::vector<Move>& steps) {
-  if (is_system || layout.movable_bytes == 0 || layout.is_packed) return {};
+  if (is_system || layout.movable_bytes == 0) return {};
   return Compaction(*this, steps).run(first, last);
 }
 

@@ -44,18 +44,21 @@ Status DeviceAllocator::status(const Outcome& outcome) const {
   return {Status::Code::driver_error, what + " on " + device};
 }
 
-Outcome DeviceAllocator::wait_for(Stream stream, Lock* unlock) {
+Outcome DeviceAllocator::wait_for(Lock& lock, Stream stream, bool lets_others_in) {
   Context& context = heap.context;
   const auto entry = awaited_.insert(stream);
-  if (unlock != nullptr) unlock->unlock();
+  const Finally finally{[&] {
+    if (!lock.owns_lock()) lock.lock();
+    awaited_.erase(entry);
+    changed_.notify_all();
+  }};
+  if (lets_others_in) lock.unlock();
   Result result = context.driver->synchronize_stream(context.device, stream);
   // The work of a stream that was destroyed still runs, and only the device can be asked about it.
   const bool is_gone = result == Result::invalid_handle || result == Result::invalid_context ||
                        result == kContextDestroyed;
   if (is_gone) result = context.driver->synchronize_device(context.device);
-  if (unlock != nullptr) unlock->lock();
-  awaited_.erase(entry);
-  changed_.notify_all();
+  if (lets_others_in) lock.lock();
   return context.check(is_gone ? Call::synchronize_device : Call::synchronize_stream, result);
 }
 
@@ -67,8 +70,7 @@ Outcome DeviceAllocator::drain(Lock& lock, const std::function<bool()>& enough) 
     const std::vector<Progress> streams = heap.layout.lanes.unfinished();
     for (const Progress& each : streams) {
       if (heap.layout.lanes.has_passed(each.stream, each.finished)) continue;
-      if (const Outcome outcome = wait_for(each.stream, waits < kMostWaits ? &lock : nullptr);
-          !outcome)
+      if (const Outcome outcome = wait_for(lock, each.stream, waits < kMostWaits); !outcome)
         return outcome;
     }
     heap.layout.settle(streams);
@@ -78,7 +80,7 @@ Outcome DeviceAllocator::drain(Lock& lock, const std::function<bool()>& enough) 
 
 Status DeviceAllocator::retire(Lock& lock, Stream stream) {
   const Ticket last_before = heap.layout.lanes.last_ticket;
-  if (Status failure = status(wait_for(stream, &lock)); !failure.ok()) return failure;
+  if (Status failure = status(wait_for(lock, stream, true)); !failure.ok()) return failure;
   // The legacy stream lives on, and other threads may have queued work and freed during the wait.
   stream == Stream::legacy ? heap.layout.settle(std::array{Progress{stream, last_before}})
                            : heap.retire(stream);

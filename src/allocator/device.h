@@ -59,7 +59,7 @@ class DeviceAllocator {
   };
 
   Attempt climb(Lock& lock, Heap& on, const PlannedRequest& planned);
-  Outcome wait_for(Stream stream, Lock* unlock);
+  Outcome wait_for(Lock& lock, Stream stream, bool lets_others_in);
   bool free_addresses(Lock& lock, const Outcome& outcome);
   void publish(std::vector<Move>& steps);
   OomReport make_report(const Request& request, const Attempt& attempt, OomReport::Tried tried);

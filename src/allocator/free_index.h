@@ -14,7 +14,7 @@ inline Key by_end(const Node& node) { return {node.end(), 0}; }
 /// A search tree in the nodes themselves. It is a treap: each parent outranks its children, by a
 /// hash of its id, which keeps the depth logarithmic. A node's key must not change while it is in.
 /// What it writes to the parent link of node 0 is never read.
-template <Key (&key_of)(const Node&), auto kParent, auto kLeft, auto kRight>
+template <Key (&key_of)(const Node&), auto kTree, auto kParent, auto kLeft, auto kRight>
 struct Tree {
   static std::uint64_t rank(std::uint64_t id) {
     id *= 0x9e3779b97f4a7c15;
@@ -42,18 +42,20 @@ struct Tree {
     for (; *at != 0; at = &child(blocks[parent], key_of(blocks[parent]) < key_of(node)))
       parent = *at;
     *at = id;
+    while (name == 0) name = ++blocks.last_tree;
+    node.*kTree = name;
     node.*kParent = parent;
     node.*kLeft = node.*kRight = 0;
     while (id != root && rank(node.*kParent) < rank(id)) raise(blocks, id);
   }
 
   void remove(Blocks& blocks, Id id) {
-    if (link_to(blocks, id) != id)
+    if (name == 0 || std::exchange(blocks[id].*kTree, 0) != name)
       throw std::logic_error("free-index: a block to be removed is not listed");
     const Id &low = blocks[id].*kLeft, &high = blocks[id].*kRight;
     while (low != 0 && high != 0) raise(blocks, rank(low) > rank(high) ? low : high);
     link_to(blocks, id) = low | high;
-    blocks[low | high].*kParent = std::exchange(blocks[id].*kParent, 0);
+    blocks[low | high].*kParent = blocks[id].*kParent;
   }
 
   /// The least node that is not below the key; or with `below`, the greatest that is.
@@ -67,13 +69,16 @@ struct Tree {
     return found;
   }
   bool holds(Blocks& blocks, Id id) {
-    return find(blocks, key_of(blocks[id])) == id && link_to(blocks, id) == id;
+    return find(blocks, key_of(blocks[id])) == id && link_to(blocks, id) == id &&
+           blocks[id].*kTree == name;
   }
 
   Id root = 0;
+  /// Its nodes carry this, so that removing any other is noticed without a search.
+  Id name = 0;
 };
 
-using BySize = Tree<by_size, &Node::parent, &Node::left, &Node::right>;
+using BySize = Tree<by_size, &Node::tree, &Node::parent, &Node::left, &Node::right>;
 
 /// Blocks by size and offset, cut into 16 bins for each doubling of the size. The cuts change no
 /// answer. They only keep each tree small.

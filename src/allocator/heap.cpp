@@ -12,11 +12,6 @@ std::uint64_t draw_handle(const PlannedRequest& planned) {
   return planned.movable ? ++last_handle : 0;
 }
 
-/// cuMemAlloc aligns to 256 bytes, and any more is paid for.
-Bytes raw_size(const Config& config, Bytes size) {
-  return size + std::max<Bytes>(config.alignment_bytes, 256) - 256;
-}
-
 /// Of a free block's pages: the higher, the later they will probably be wanted. Best fit hands out
 /// a large block last, and an arena's top is in use only at its peaks. The weights come from
 /// bench_remap, where either reason alone does worse on some trace.
@@ -152,7 +147,7 @@ Outcome Heap::obtain(Bytes bytes) {
   Blocks& blocks = layout.blocks;
   layout.prepare(Stream::legacy);
   unreturned.reserve(blocks.nodes.capacity());
-  const Bytes size = raw_size(context.config, bytes);
+  const Bytes size = raw_size(bytes);
   Address raw = 0;
   Outcome outcome = context.allows(reserved.current + size);
   if (outcome) outcome = context.call(Call::allocate, &Driver::allocate, size, raw);
@@ -160,7 +155,7 @@ Outcome Heap::obtain(Bytes bytes) {
   reserved.add(size);
   const Address address = round_up(raw, context.config.alignment_bytes);
   const Id id = blocks.make(0, {address, address + bytes});
-  blocks[id].raw = raw;
+  blocks[id].skipped_bytes = static_cast<std::uint32_t>(address - raw);
   blocks[id].state = Block::State::held;
   unreturned.push_back(id);
   return {};
@@ -183,7 +178,9 @@ std::vector<Pages> Heap::find_idle(std::uint64_t wanted, Pages keep) {
   constexpr std::size_t kRivals = 16;
   std::vector<Pages> found, rivals;
   for (Layout::Pool& pool : layout.pools) {
-    const auto is_large = [&](Id id) { return id != 0 && layout.blocks[id].size >= layout.page.bytes; };
+    const auto is_large = [&](Id id) {
+      return id != 0 && layout.blocks[id].size >= layout.page.bytes;
+    };
     for (Id id = pool.clean.find_below(layout.blocks); wanted != 0 && is_large(id);
          rivals.clear()) {
       for (; is_large(id) && rivals.size() < kRivals;
@@ -260,9 +257,10 @@ void Heap::retire(Stream stream) {
 Outcome Heap::tidy() {
   for (; !unreturned.empty(); unreturned.pop_back()) {
     const Node& node = layout.blocks[unreturned.back()];
-    if (const Outcome outcome = context.call(Call::free, &Driver::free, node.raw); !outcome)
-      return outcome;
-    context.stats.reserved_bytes.current -= raw_size(context.config, node.size);
+    const Outcome outcome =
+        context.call(Call::free, &Driver::free, node.offset - node.skipped_bytes);
+    if (!outcome) return outcome;
+    context.stats.reserved_bytes.current -= raw_size(node.size);
     layout.blocks.recycle(unreturned.back());
   }
   return backing.tidy(context);
@@ -291,7 +289,10 @@ void Heap::close() {
     if (layout.blocks[id].is_block && layout.blocks[id].is_live()) free(id);
   }
   layout.settle(layout.lanes.unfinished());
-  (void)trim();
+  // A refusal ends a trim, so this goes on until two in a row have given nothing back.
+  const Bytes& reserved = context.stats.reserved_bytes.current;
+  for (Bytes before = reserved, in_vain = 0; in_vain < 2 && !trim(); before = reserved)
+    in_vain = reserved < before ? 0 : in_vain + 1;
 }
 
 }  // namespace vmmref::core

@@ -25,6 +25,10 @@ class Heap {
     const Bytes mask = context.config.alignment_bytes - 1;
     return (std::min(request.bytes, kLargestSize) + mask) & ~mask;
   }
+  /// cuMemAlloc aligns to 256 bytes, and any more is paid for.
+  Bytes raw_size(Bytes size) const {
+    return size + std::max<Bytes>(context.config.alignment_bytes, 256) - 256;
+  }
   /// Paddle's growth, which cannot remap, gets all of its pages or fails.
   bool grows_as_paddle() const { return context.config.paddle_rules && !context.config.remap; }
   Address address(Id id) const { return backing.base + layout.blocks[id].offset; }

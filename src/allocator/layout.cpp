@@ -167,7 +167,7 @@ void Layout::occupy(Id id, const Request& request, std::uint64_t handle) {
   ++live_blocks;
   pools[node.pool].live_bytes += node.size;
   if (node.can_move()) movable_bytes += node.size;
-  is_packed = false;
+  pools[node.pool].is_packed = false;
 }
 
 void Layout::release(Id id) {
@@ -176,7 +176,7 @@ void Layout::release(Id id) {
   --live_blocks;
   pools[node.pool].live_bytes -= node.size;
   if (node.can_move()) movable_bytes -= node.size;
-  is_packed = false;
+  pools[node.pool].is_packed = false;
   node.requested_bytes = node.handle = node.pins = 0;
   node.state = State::held;
 }
@@ -186,7 +186,7 @@ void Layout::set_pins(Id id, std::uint64_t pins) {
   if (node.can_move()) movable_bytes -= node.size;
   node.pins = pins;
   if (node.can_move()) movable_bytes += node.size;
-  is_packed = false;
+  pools[node.pool].is_packed = false;
 }
 
 void Layout::free(Id id) {

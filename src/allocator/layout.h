@@ -21,6 +21,8 @@ class Layout {
   struct Pool {
     Shelf clean, bare, islands;
     Bytes live_bytes = 0;
+    /// Whether compaction has nothing left to do here.
+    bool is_packed = false;
   };
   /// Where a request would go, and where the arena would then end.
   struct Spot {
@@ -87,10 +89,9 @@ class Layout {
   Lanes lanes{};
   std::array<Pool, 2> pools{};
   /// The islands again, by address. They are in no list or table, so this tree has those links.
-  Tree<by_end, &Node::chain, &Node::prev, &Node::next> islands{};
-  /// The size of the blocks that can move, and whether compaction has nothing left to do for them.
+  Tree<by_end, &Node::passed, &Node::chain, &Node::prev, &Node::next> islands{};
+  /// The size of the blocks that can move.
   Bytes movable_bytes = 0;
-  bool is_packed = false;
   std::size_t live_blocks = 0;
 
  private:

@@ -26,12 +26,12 @@ class Audit {
               "ordered: a stream is wrongly busy or idle");
     });
     const Stats& stats = heap_.context.stats;
-    const std::uint64_t pages =
-        backing_.tables[0].count + backing_.tables[1].count + backing_.spares.size();
+    for (const Id id : heap_.unreturned) raw_ += heap_.raw_size(blocks_[id].size);
+    const Bytes reserved = heap_.is_system ? raw_ : check_handles() * page_.bytes;
     require(requested_ == stats.requested_bytes.current && movable_ == layout_.movable_bytes &&
                 layout_.pools[0].live_bytes + layout_.pools[1].live_bytes ==
                     stats.allocated_bytes.current &&
-                (heap_.is_system || pages * page_.bytes == stats.reserved_bytes.current),
+                reserved == stats.reserved_bytes.current,
             "stats: a counter is not the sum of what it counts");
   }
 
@@ -70,17 +70,38 @@ class Audit {
     });
     if (heap_.is_system) return;
     const Backing::Table& table = backing_.tables[pool];
-    require(table.count == count(backing_.runs(page_.touched({layout_.begin(pool), end}), true)) &&
+    const std::vector<Pages> runs = backing_.runs(page_.touched({layout_.begin(pool), end}), true);
+    for (const Pages run : runs) {
+      for (auto at = run.begin; at < run.end; ++at) handles_.push_back(backing_.handle(at));
+    }
+    require(table.count == count(runs) &&
                 std::cmp_equal(table.count, std::ranges::count(table.is_backed, 1)),
             "backing: the pages of an arena are miscounted");
+  }
+
+  /// Gives their number.
+  std::size_t check_handles() {
+    std::ranges::sort(handles_);
+    require(std::ranges::adjacent_find(handles_) == handles_.end() &&
+                backing_.fresh <= backing_.spares.size(),
+            "backing: a handle is counted twice");
+    for (const Pages run : backing_.stale)
+      require(!backing_.has(run, true), "backing: a stale page is backed");
+    return handles_.size();
   }
 
   void check_live(Id id) {
     const Node& node = blocks_[id];
     require(blocks_.entry(node.handle, node.offset) == id, "handles: the table lacks a live block");
-    require(!layout_.is_packed || !node.can_move() || !blocks_[node.prev].is_free(),
-            "best-fit: a block that could slide counts as packed");
+    require(
+        !layout_.pools[node.pool].is_packed || !node.can_move() || !blocks_[node.prev].is_free(),
+        "best-fit: a block that could slide counts as packed");
+    const auto has_lane = [&](Stream stream) { return layout_.lanes.find(stream) != nullptr; };
+    require(node.ticket < layout_.lanes.era ||
+                (has_lane(node.stream) && std::ranges::all_of(node.other_streams, has_lane)),
+            "ordered: a live block's stream is unknown");
     ++live_;
+    raw_ += heap_.raw_size(node.size);
     requested_ += node.requested_bytes;
     movable_ += node.can_move() ? node.size : 0;
   }
@@ -95,6 +116,8 @@ class Audit {
         (node.state == State::clean || !layout_.lanes.has_passed(node.awaited(), node.ticket)) &&
             layout_.with_index(id, [&](auto& index) { return index.holds(blocks_, id); }),
         "free-index: a free block is not listed, or waits for nothing");
+    for (const Stream stream : std::span(node.other_streams).first(node.passed))
+      require(layout_.lanes.has_passed(stream, node.ticket), "ordered: a stream was passed over");
     require(!node.is_bare || !backing_.has(page_.within(node.span()), true),
             "backing: a bare block has an idle page");
     ++unused_;
@@ -122,7 +145,8 @@ class Audit {
   const Backing& backing_ = heap_.backing;
   PageSize page_ = layout_.page;
   std::size_t live_ = 0, unused_ = 0, islands_ = 0;
-  Bytes requested_ = 0, movable_ = 0;
+  Bytes requested_ = 0, movable_ = 0, raw_ = 0;
+  std::vector<Memory> handles_ = backing_.spares;
 };
 
 }  // namespace

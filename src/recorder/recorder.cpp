@@ -41,9 +41,16 @@ struct Recorder::State final : ForwardingDriver {
         max_events(limit),
         devices(driver.device_count()) {}
 
+  /// The allocator's callbacks and driver must not throw, so a full host only ends the history.
+  void keep(auto&& change) try {
+    if (!overflowed) change();
+  } catch (const std::bad_alloc&) {
+    overflowed = true;
+  }
+
   void add(const Entry& entry) {
     overflowed |= history.size() >= max_events;
-    if (!overflowed) history.push_back(entry);
+    keep([&] { history.push_back(entry); });
   }
 
   void on_call(const FinishedCall& call) {
@@ -143,15 +150,15 @@ struct Recorder::State final : ForwardingDriver {
   Result record_event(int device, Event event, Stream stream) override {
     const Result result = next_.record_event(device, event, stream);
     const Lock lock(mutex);
-    devices.at(device).events[event] = stream;
+    keep([&] { devices.at(device).events[event] = stream; });
     return result;
   }
 
   Result query_event(int device, Event event) override {
     const Result result = next_.query_event(device, event);
     const Lock lock(mutex);
-    add({result == Result::success ? Detail::stream_passed : Detail::stream_busy, device,
-         devices.at(device).events[event]});
+    const Detail seen = result == Result::success ? Detail::stream_passed : Detail::stream_busy;
+    keep([&] { add({seen, device, devices.at(device).events[event]}); });
     return result;
   }
 

@@ -100,9 +100,33 @@ TEST(Api, DestructionKeepsAddressesThatAreStillMapped) {
   {
     Allocator allocator(mock, {});
     ASSERT_TRUE(allocator.allocate({1}).ok());
-    mock.inject({Call::unmap});
+    mock.inject({.call = Call::unmap, .persistent = true});
   }
   EXPECT_EQ(mock.calls(Call::free_addresses), 0U);
+}
+
+TEST(Api, DestructionGoesOnAfterARefusal) {
+  for (const Call call : {Call::unmap, Call::release, Call::free_addresses}) {
+    MockDriver mock;
+    {
+      Allocator allocator(mock, {});
+      ASSERT_TRUE(allocator.allocate({20 * MiB}).ok());
+      mock.inject({call});
+    }
+    EXPECT_EQ(mock.ledger(0).held_bytes + mock.ledger(0).address_bytes, 0U) << name_of(call);
+  }
+}
+
+TEST(Api, ADriverThatThrowsDuringAWaitLeavesNoWaiterBehind) {
+  MockDriver mock;
+  Allocator allocator(mock, {});
+  Stream stream{};
+  ASSERT_EQ(mock.create_stream(0, StreamKind::non_blocking, stream), Result::success);
+  ASSERT_TRUE(allocator.free(allocator.allocate({256, stream}).value()).ok());
+  mock.limit_calls(0);
+  EXPECT_THROW((void)allocator.trim(), TooManyCalls);
+  mock.limit_calls(1000);
+  EXPECT_TRUE(allocator.retire_stream(stream).ok());
 }
 
 TEST(Api, CompactionReturnsAndAnnouncesEachMove) {

@@ -79,7 +79,21 @@ TEST(Validate, NamesTheInvariantOfEachFlaw) {
       {"backing: a bare block", [](Spoiled& s) { s.layout.mark_bare(s.clean, true); }},
       {"backing: the pages", [](Spoiled& s) { ++s.heap.backing.tables[0].count; }},
       {"backing: the pages", [](Spoiled& s) { s.heap.backing.tables[0].is_backed.push_back(1); }},
-      {"best-fit", [](Spoiled& s) { s.layout.is_packed = true; }},
+      {"backing: a handle", [](Spoiled& s) { s.heap.backing.spares = {s.heap.backing.handle(1)}; }},
+      {"backing: a handle", [](Spoiled& s) { s.heap.backing.fresh = 1; }},
+      {"backing: a stale page",
+       [](Spoiled& s) {
+         s.heap.backing.stale.push_back({0, 1});
+       }},
+      {"free-index: a free block", [](Spoiled& s) { ++s.blocks[s.clean].tree; }},
+      {"ordered: a live block's", [](Spoiled& s) { s.blocks[s.live].stream = Stream{8}; }},
+      {"ordered: a live block's", [](Spoiled& s) { s.blocks[s.live].other_streams = {Stream{8}}; }},
+      {"ordered: a stream was passed",
+       [](Spoiled& s) {
+         s.blocks[s.held].other_streams = {Stream::legacy, s.stream};
+         s.blocks[s.held].passed = 1;
+       }},
+      {"best-fit", [](Spoiled& s) { s.layout.pools[0].is_packed = true; }},
       {"ordered",
        [](Spoiled& s) { ++s.layout.prepare(Stream{8}).freed += s.layout.lanes.last_ticket; }},
       {"stats: a pool's", [](Spoiled& s) { ++s.layout.pools[1].live_bytes; }},
@@ -100,6 +114,28 @@ TEST(Validate, RemovingABlockThatIsNotListedIsNoticedAtOnce) {
   Spoiled heap;
   heap.shelf.remove(heap.blocks, heap.clean);
   EXPECT_THROW(heap.heap.free(heap.live), std::logic_error);
+}
+
+TEST(Validate, RemovingABlockFromAnotherIndexIsNoticedWhereverItLiesInItsOwn) {
+  Blocks blocks;
+  blocks.reserve(32);
+  BySize own, other, unused;
+  other.add(blocks, blocks.make(0, {}));
+  for (Bytes at = 0; at < 20; ++at) own.add(blocks, blocks.make(0, {at, at + 1}));
+  for (Id id = 4; id < 24; ++id) {
+    EXPECT_THROW(unused.remove(blocks, id), std::logic_error);
+    EXPECT_THROW(other.remove(blocks, id), std::logic_error);
+  }
+}
+
+TEST(Validate, CountsTheReservedBytesOfTheSystemPath) {
+  MockDriver mock;
+  Heap heap{{&mock, 0, {.system_path = true, .alignment_bytes = 1024}}};
+  Id id = 0;
+  ASSERT_TRUE(heap.open() && heap.take({{MiB}}, false, id));
+  EXPECT_TRUE(heap.validate().ok());
+  heap.context.stats.reserved_bytes.current = MiB;
+  EXPECT_TRUE(heap.validate().message().starts_with("stats"));
 }
 
 TEST(Validate, PassesADeviceThatIsNotOpenAndRefusesOneThatDoesNotExist) {

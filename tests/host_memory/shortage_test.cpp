@@ -10,6 +10,7 @@
 #include "support/settings.h"
 #include "vmmref/allocator.h"
 #include "vmmref/mock_driver.h"
+#include "vmmref/recorder.h"
 
 namespace vmmref {
 namespace {
@@ -172,6 +173,23 @@ INSTANTIATE_TEST_SUITE_P(With, HostShortage,
                          testing::Values("", "remap:False", "system_path:True",
                                          "preset:paddle,preallocate:3MiB,growth_padding:3MiB"),
                          [](const auto& each) { return std::to_string(each.index); });
+
+TEST(HostShortageWithARecorder, EndsTheHistoryAndHarmsNoCall) {
+  MockDriver mock;
+  UnaffectedDriver driver(mock);
+  Recorder recorder(driver, {});
+  Allocator allocator(recorder.driver(), {}, recorder.callbacks());
+  std::vector<Address> blocks(3000);
+  for (Address& block : blocks) block = allocator.allocate({256}).value();
+  {
+    const Plenty afterwards;
+    most_host_allocations = 0;
+    for (const Address block : blocks) ASSERT_TRUE(allocator.free(block).ok());
+  }
+  EXPECT_TRUE(recorder.overflowed());
+  EXPECT_EQ(allocator.stats().allocated_bytes.current, 0U);
+  EXPECT_GE(recorder.program().ops.size(), blocks.size());
+}
 
 }  // namespace
 }  // namespace vmmref

@@ -48,7 +48,11 @@ void AccessLedger::forget(Address address, Bytes bytes) {
   const Address end = address + std::min(bytes, ~address);
   const std::lock_guard lock(mutex_);
   for (auto run = known_.upper_bound(address); run != known_.end() && run->second < end;) {
-    if (run->second < address) known_[address] = run->second;
+    try {
+      if (run->second < address) known_[address] = run->second;
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+      // To forget more is harmless, and a request must not fail after it has taken its block.
+    }
     run->second = end;
     run = run->first <= end ? known_.erase(run) : known_.end();
   }
