@@ -190,6 +190,7 @@ struct Repeat {
 
 }  // namespace op
 
+/// Later versions add alternatives at the end, so give a visitor a case for all others.
 using Op = std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream,
                         op::Maintain, op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect,
                         op::ReleasePool, op::Settle, op::Repeat>;

@@ -33,8 +33,19 @@ bool is_poison(Memory memory) {
                             std::memcmp(memory.data(), memory.data() + 1, memory.size() - 1) == 0);
 }
 
-[[noreturn]] void abort_with(const char* what, Memory chunk) {
-  std::fprintf(stderr, "SUMMARY: %s %zu bytes of host memory\n", what, chunk.size());
+struct Chunk : Memory {
+  const void* freed_by = nullptr;
+};
+
+[[noreturn]] void abort_with(const char* what, Chunk chunk) {
+  Dl_info module{.dli_fname = "?", .dli_fbase = {}, .dli_sname = {}, .dli_saddr = {}};
+  dladdr(chunk.freed_by, &module);
+  std::fprintf(
+      stderr,
+      "SUMMARY: %s %zu bytes of host memory, freed at %s:%#tx in this call or an earlier one. "
+      "Build with -fsanitize=address for the stacks\n",
+      what, chunk.size(), basename(module.dli_fname),
+      static_cast<const char*>(chunk.freed_by) - static_cast<char*>(module.dli_fbase));
   std::abort();
 }
 
@@ -67,7 +78,7 @@ std::atomic<bool> started = false;
 /// Set while this thread runs our own code.
 thread_local bool exempt = false;
 
-void give_back(Memory chunk) {
+void give_back(Chunk chunk) {
   const auto [head, sealed, tail] = parts_of(chunk);
   if (!is_poison(head) || !is_poison(tail)) abort_with("a write after the free of", chunk);
   if (!sealed.empty()) mprotect(sealed.data(), sealed.size(), PROT_READ | PROT_WRITE);
@@ -79,7 +90,7 @@ void give_back(Memory chunk) {
 /// The chunks that are held back, oldest first.
 class Ring {
  public:
-  void add(Memory chunk) {
+  void add(Chunk chunk) {
     const std::lock_guard lock(mutex_);
     if (is_poison(chunk.first(std::min<std::size_t>(chunk.size(), 1))) && holds(chunk)) {
       abort_with("a double free of", chunk);
@@ -104,7 +115,7 @@ class Ring {
   }
 
   void drop_oldest() {
-    const Memory chunk = std::exchange(chunks_[oldest_], {});
+    const Chunk chunk = std::exchange(chunks_[oldest_], {});
     oldest_ = (oldest_ + 1) % kMostChunks;
     --count_;
     bytes_ -= chunk.size();
@@ -112,7 +123,7 @@ class Ring {
   }
 
   std::mutex mutex_;
-  std::array<Memory, kMostChunks> chunks_{};
+  std::array<Chunk, kMostChunks> chunks_{};
   std::size_t oldest_ = 0;
   std::size_t count_ = 0;
   std::size_t bytes_ = 0;
@@ -138,11 +149,11 @@ Scope::~Scope() { exempt = was_exempt_; }
 
 bool is_active() { return started && !exempt; }
 
-void add(void* chunk) {
+void add(void* chunk, const void* caller) {
   // What is freed from here on must not come back for the ring's lock: the chunks that leave, and
   // whatever a crash handler frees if this aborts.
   const bool was_exempt = std::exchange(exempt, true);
-  ring.add({static_cast<unsigned char*>(chunk), malloc_usable_size(chunk)});
+  ring.add({{static_cast<unsigned char*>(chunk), malloc_usable_size(chunk)}, caller});
   exempt = was_exempt;
 }
 

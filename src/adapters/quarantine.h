@@ -24,8 +24,9 @@ class Scope {
 bool is_active();
 
 /// Takes a chunk of malloc's in place of free, and frees the oldest to make room. Aborts if the
-/// chunk is here already, or if one that leaves has been written to.
-void add(void* chunk);
+/// chunk is here already, or if one that leaves has been written to. `caller` is the code that
+/// freed it.
+void add(void* chunk, const void* caller);
 
 /// Frees every chunk. Call it outside any Scope, on the thread that started. Aborts if one has been
 /// written to.

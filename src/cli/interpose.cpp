@@ -39,7 +39,7 @@ auto* const next_realloc = next_definition<void*(void*, std::size_t)>("realloc")
 extern "C" void free(void* chunk) noexcept {
   if (chunk == nullptr) return;
   if (vmmref::quarantine::is_active()) {
-    vmmref::quarantine::add(chunk);
+    vmmref::quarantine::add(chunk, __builtin_return_address(0));
   } else if (next_free != nullptr) {
     next_free(chunk);
   }
@@ -56,7 +56,7 @@ extern "C" void* realloc(void* chunk, std::size_t bytes) noexcept {
     if (moved == nullptr) return nullptr;
     std::memcpy(moved, chunk, std::min(bytes, malloc_usable_size(chunk)));
   }
-  free(chunk);
+  if (vmmref::quarantine::is_active()) vmmref::quarantine::add(chunk, __builtin_return_address(0));
   return moved;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,5 +1,6 @@
 // The command line: its flags, its help, and the exit status of an error.
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <cstdio>
 
 #include "adapters/library_subject.h"
@@ -10,6 +11,20 @@
 namespace vmmref::cli {
 namespace {
 
+/// CLI11 would take the largest number for one that is too large.
+CLI::Validator whole_number(std::uint64_t least) {
+  const auto flaw = [least](const std::string& text) {
+    std::uint64_t value = 0;
+    const char* last = text.data() + text.size();
+    const auto [end, error] = std::from_chars(text.data(), last, value);
+    const bool fits = error != std::errc::result_out_of_range && !text.starts_with('-');
+    return fits && (end != last || value >= least)
+               ? ""
+               : fmt::format("give a number from {} to {}", least, UINT64_MAX);
+  };
+  return {flaw, ""};
+}
+
 void add_file(CLI::App& command, InputArguments& input) {
   command
       .add_option("FILE", input.path, "A program or a trace, gzipped or not; - is standard input")
@@ -18,7 +33,7 @@ void add_file(CLI::App& command, InputArguments& input) {
       ->type_name("SIZE");
   command.add_option("--device", input.device, "Which of a trace's devices to take")
       ->type_name("N")
-      ->check(CLI::NonNegativeNumber);
+      ->check(whole_number(0));
 }
 
 void add_input(CLI::App& command, InputArguments& input) {
@@ -82,10 +97,10 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
       ->type_name("N");
   command->add_option("--programs", arguments.programs, "How many programs to run")
       ->type_name("N")
-      ->check(CLI::PositiveNumber);
+      ->check(whole_number(1));
   command->add_option("--seed", arguments.seed, "Repeat an earlier search")
       ->type_name("N")
-      ->check(CLI::NonNegativeNumber);
+      ->check(whole_number(0));
   command->add_option("--config", arguments.config, "Use these settings in every program")
       ->type_name("STR");
   command->add_option("--out", arguments.out, "Where findings are saved")

@@ -80,7 +80,7 @@ class SilencedTest(unittest.TestCase):
 
     def test_the_monitors_include_those_in_folders(self) -> None:
         files = {mutant.file for mutant in silenced(MONITORS.sources())}
-        self.assertLessEqual({"disjoint.cpp", "inside/tiling.cpp"}, files)
+        self.assertLessEqual({"disjoint.cpp", "listed/tiling.cpp"}, files)
 
 
 class RunTest(unittest.TestCase):

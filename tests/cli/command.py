@@ -11,6 +11,9 @@ ROOT = Path(__file__).resolve().parents[2]
 TRACES = ROOT / "traces"
 PROGRAMS = ROOT / "tests" / "programs"
 
+# Subjects crash on purpose, and a sanitized command would take 0.1 s to symbolize each crash.
+os.environ["ASAN_OPTIONS"] = "handle_segv=0:" + os.environ.get("ASAN_OPTIONS", "")
+
 
 class CommandTest(unittest.TestCase):
     def setUp(self):

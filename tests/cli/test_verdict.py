@@ -28,6 +28,18 @@ void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
 }
 """
 
+HELPED = """
+[[gnu::noinline]] static void die(const char* why) { std::fputs(why, stderr); std::abort(); }
+void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
+  static int calls = 0;
+  if (is("always") && ++calls == 2) die("pool.cpp:7: check failed");
+  if (bytes == 7) **reinterpret_cast<volatile int* const*>("\\xa5\\xa5\\xa5\\xa5\\xa5\\xa5\\xa5\\xa5") = 0;
+  if (bytes == 0) die("pool.cpp:10: check failed");
+  if (bytes >> 40 == 0 && bytes > 4 << 20) die("pool.cpp:99: check failed");
+  return plain_alloc(bytes);
+}
+"""
+
 GIVES_UP = """
 void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
   if (bytes == 0 && is("zero")) std::abort();
@@ -64,6 +76,10 @@ class TooLittle(CommandTest):
     def test_seconds_must_be_a_length_of_time(self):
         for text in ("nan", "-nan", "inf", "-1", "1e99", "soon"):
             self.assertIn("--seconds", self.refused("check", "reference", f"--seconds={text}"))
+
+    def test_a_count_out_of_range_is_refused_with_the_range(self):
+        for flag in ("--programs=0", "--programs=-1", "--seed=-1", f"--seed={2**64}"):
+            self.assertIn(f"to {2**64 - 1}", self.refused("check", "reference", flag))
 
     def test_a_signal_ends_it_with_its_own_status_unless_there_is_a_finding(self):
         wrong = build_subject(self, CRASHES)
@@ -152,6 +168,22 @@ class Crashes(CommandTest):
         self.assertEqual(
             self.ids("same-address", "--accepted", "a.txt"), {first: True, first + "-2": False}
         )
+
+    def test_aborts_through_one_helper_are_told_apart_by_the_lines_that_they_name(self):
+        self.subject = build_subject(self, HELPED)
+        first, second = sorted(self.ids("none"))
+        self.assertEqual(second, first + "-2")
+
+    def test_a_pointer_from_freed_memory_is_not_taken_for_null(self):
+        replay = ("replay", self.program("alloc a 7"), "--subject", build_subject(self, HELPED))
+        [violation] = self.json(*replay, status=1)["violations"]
+        self.assertIn("freed memory", violation["message"])
+
+    def test_accepting_what_ends_nearly_every_program_is_warned_of(self):
+        self.subject = build_subject(self, HELPED)
+        (self.folder / "a.txt").write_text("vmmref-accepted 1\nterminates.*\n")
+        search = ("--seed", 1, "--programs", 40, "--config", "always", "--accepted", "a.txt")
+        self.assertIn("may hide others", self.vmmref("check", self.subject, *search)[1])
 
     def test_a_file_from_before_crashes_were_told_apart_still_matches(self):
         self.subject = build_subject(self, CRASHES)

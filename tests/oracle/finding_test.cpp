@@ -34,6 +34,16 @@ TEST(Findings, EachReproducesWithNothingAdded) {
   }
 }
 
+TEST(Findings, OneInTheFirstClosingCycleRecurs) {
+  const auto lose_the_large = [](Answer& a) {
+    if (a.request.bytes == MiB) a.status = {Status::Code::driver_error, "no"};
+  };
+  const Executor execute = executor_of({.freed = lose_the_large});
+  const Program program = program_of("alloc a 1");
+  const Violation violation = run_program(program, execute).violations.at(0);
+  EXPECT_TRUE(Reducer(execute, violation, {}).finding(program).value().recurs);
+}
+
 /// Leaks its handles once the driver has failed a call of this kind.
 template <Call kCall>
 struct LeaksOnceRefused : ForwardingDriver {

@@ -39,10 +39,13 @@ TEST(InsideChecks, EachFindsItsOwnKindOfDamage) {
   expect_found("tiling", "whole pages", [](Snapshot& s) { s.pools[0].limit = 2 * MiB; });
   expect_found("tiling", "whole pages", [](Snapshot& s) { s.pools[0].begin = 2 * MiB; });
   expect_found("tiling", "whole pages", [](Snapshot& s) { s.pools[0].end -= 256; });
-  expect_found("tiling", "starts at", [](Snapshot& s) { s.pools[0].blocks[1].size -= 256; });
-  for (const Bytes size : {Bytes{0}, Bytes{128}, ~Bytes{255}})
-    expect_found("tiling", "a size of", [=](Snapshot& s) { s.pools[0].blocks[1].size = size; });
-  expect_found("tiling", "blocks end at", [](Snapshot& s) { s.pools[0].blocks.pop_back(); });
+  expect_found("tiling", "no block has the 256 bytes",
+               [](Snapshot& s) { s.pools[0].blocks[1].size -= 256; });
+  expect_found("tiling", "a size of", [](Snapshot& s) { s.pools[0].blocks[1].size = 128; });
+  for (const Bytes size : {Bytes{0}, ~Bytes{255}})
+    expect_found("tiling", "no valid size", [=](Snapshot& s) { s.pools[0].blocks[1].size = size; });
+  expect_found("tiling", "no block has the 1048576 bytes",
+               [](Snapshot& s) { s.pools[0].blocks.pop_back(); });
   for (const auto& states :
        {std::pair(State::clean, State::pending), std::pair(State::pending, State::clean),
         std::pair(State::pending, State::pending)}) {
@@ -54,15 +57,21 @@ TEST(InsideChecks, EachFindsItsOwnKindOfDamage) {
     });
   }
   const std::string_view no_such = "no such free block";
-  expect_found("free-index", no_such, [](Snapshot& s) { s.pools[0].index[0].offset = 0; });
-  expect_found("free-index", no_such, [](Snapshot& s) { --s.pools[0].index[0].offset; });
-  expect_found("free-index", no_such, [](Snapshot& s) { s.pools[0].index[1].offset = TiB; });
-  expect_found("free-index", no_such, [](Snapshot& s) { --s.pools[0].index[0].size; });
+  expect_found("free-index", "in the live block",
+               [](Snapshot& s) { s.pools[0].index[0].offset = 0; });
+  expect_found("free-index", "in the live block",
+               [](Snapshot& s) { --s.pools[0].index[0].offset; });
+  expect_found("free-index", "where no block is",
+               [](Snapshot& s) { s.pools[0].index[1].offset = TiB; });
+  expect_found("free-index", "1048575 bytes for", [](Snapshot& s) { --s.pools[0].index[0].size; });
   expect_found("free-index", no_such, [](Snapshot& s) { s.pools[0].index[1].state = State::held; });
   expect_found("free-index", no_such, [](Snapshot& s) { s.pools[0].index[1].stream = Stream{9}; });
   expect_found("free-index", "out of order",
+               [](Snapshot& s) { std::swap(s.pools[0].index[0], s.pools[0].index[1]); });
+  expect_found("free-index", "twice",
                [](Snapshot& s) { s.pools[0].index[0] = s.pools[0].index[1]; });
-  expect_found("free-index", "1 entries for 2", [](Snapshot& s) { s.pools[0].index.pop_back(); });
+  expect_found("free-index", "lacks the free block",
+               [](Snapshot& s) { s.pools[0].index.pop_back(); });
   expect_found("backing", "events", [](Snapshot& s) { ++s.events; });
   expect_found("handles", "pins", [](Snapshot& s) { s.pools[0].blocks[0].pins = 1; });
   expect_found("stats", "snapshot", [](Snapshot& s) { ++s.stats.moved_bytes; });

@@ -104,14 +104,23 @@ TEST(FreshStartMonitor, TheFreshSubjectGoesWithoutWhatOthersHave) {
   EXPECT_EQ(doubt(false, "probe 1 device=1\nsync device=1"), Missing(0, 64));
 }
 
+/// With the block, the other device keeps its addresses.
+struct KeepsABlockOnDevice1 : Opaque {
+  using Opaque::Opaque;
+  Traits traits() const override { return {256}; }
+  Status free(const Grant& grant, const Request& request) override {
+    return request.device == 1 ? Status{} : Opaque::free(grant, request);
+  }
+};
+
 TEST(FreshStartMonitor, AFreshSubjectWithTheSameFewAddressesIsNoWitness) {
-  const auto run = [](const std::string& addresses) {
-    return run_with({.abilities = {}},
-                    "config address_reservation:64MiB\ndriver addresses=" + addresses +
-                        "\nprobe 1 device=1\nsync device=1\nprobe 64MiB",
-                    {.close = false});
+  const Program program = program_of(
+      "config address_reservation:64MiB\ndriver addresses=96MiB\n"
+      "probe 1 device=1\nsync device=1\nprobe 64MiB");
+  const auto factory = [](Driver& driver, const std::string& config, const Callbacks& callbacks) {
+    return std::make_unique<KeepsABlockOnDevice1>(driver, config, callbacks);
   };
-  const RunResult result = run("96MiB");
+  const RunResult result = run_program(program, in_process(factory), {.close = false});
   EXPECT_EQ(result.doubts.size(), 1U);
   EXPECT_TRUE(is_silent(result));
 }

@@ -1,6 +1,7 @@
 """A subject's use of host memory. These need a command that has no sanitizer of its own."""
 
 import os
+import re
 import shutil
 import subprocess
 import unittest
@@ -69,6 +70,16 @@ void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
 }
 """
 
+TWO_LATE_WRITES = """
+void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
+  char* volatile chunk = static_cast<char*>(std::malloc(64));
+  if (bytes == 0) std::free(chunk);
+  if (bytes > 4 << 20) std::free(chunk);
+  chunk[40] = 1;
+  return plain_alloc(bytes);
+}
+"""
+
 SANITIZED = """
 #include <vector>
 
@@ -126,6 +137,13 @@ class Quarantine(HostMemoryTest):
             body = f"alloc a {size}\n"
             self.assertIn("a double free", self.crash(self.subject, "twice", body))
             self.assertIn("a write after the free", self.crash(self.subject, "write", body))
+
+    def test_late_writes_are_told_apart_by_the_code_that_freed(self):
+        subject = build_subject(self, TWO_LATE_WRITES, name="two")
+        search = ("--seed", 1, "--programs", 100, "--faults", "none")
+        findings = self.json("check", subject, *search, status=1)["findings"]
+        places = {re.search(r"libtwo\.so:\w+", each["message"])[0] for each in findings}
+        self.assertEqual(len(places), 2)
 
     def test_chunks_come_back_in_the_end_and_can_be_used(self):
         report = self.replay(self.subject, "churn", "alloc a 100\nalloc b 2MiB\n")

@@ -172,6 +172,12 @@ int check(const CheckArguments& arguments) {
         "note: the line that accepts {} accepts others like it too; put this id in its place\n",
         finding.id);
   }
+  if (!has_findings && !check.findings.empty() &&
+      2 * check.scope.ended_early > check.scope.programs) {
+    fmt::print(stderr,
+               "note: {} of {} programs ended early, so the accepted findings may hide others\n",
+               check.scope.ended_early, check.scope.programs);
+  }
   if (arguments.junit) write_file(*arguments.junit, check_junit(check));
   if (check.incomplete) {
     fmt::print(stderr, "{}: {}\n", has_findings ? "note" : "vmmref: this is no pass",

@@ -34,8 +34,12 @@ void note_crash(int signal, siginfo_t* info, void* /*context*/) {
   if (host_is_short()) end_child(Ending::host_is_short);
   own_journal->signal = signal;
   const bool was_sent = info->si_code <= 0;
-  if (signal == SIGSEGV && !was_sent)
-    own_journal->fault_address = reinterpret_cast<std::uint64_t>(info->si_addr);
+  // The kernel gives null for what is no address at all, such as the bytes of freed memory.
+  if (signal == SIGSEGV && !was_sent) {
+    own_journal->fault_address = info->si_code == SI_KERNEL
+                                     ? Journal::kNoAddress
+                                     : reinterpret_cast<std::uint64_t>(info->si_addr);
+  }
   std::array<void*, 32> frames{};
   const int count = backtrace(frames.data(), frames.size());
   bool is_below_signal = false;

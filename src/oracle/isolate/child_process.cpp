@@ -3,6 +3,7 @@
 
 #include <execinfo.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -88,6 +89,17 @@ std::string digest(const std::string& text) {
   return fmt::format("{:04x}", crc.checksum());
 }
 
+/// Of the words such as "pool.cpp:10", which tell apart the callers of a helper that aborts.
+std::uint64_t digest_of_places(const std::string& text) {
+  boost::crc_32_type crc;
+  std::istringstream words(text);
+  for (std::string word; words >> word;) {
+    if (fnmatch("*.[a-z]*:[0-9]*", word.c_str(), 0) == 0)
+      crc.process_bytes(word.data(), word.size());
+  }
+  return crc.checksum();
+}
+
 Violation death(const Heard& heard, const Journal& journal) {
   Violation violation{Invariant::terminates, "the subject ", journal.op_index, "crash"};
   violation.signature = fmt::format("in-{}", Step::kKindNames.at(static_cast<int>(journal.kind)));
@@ -108,7 +120,10 @@ Violation death(const Heard& heard, const Journal& journal) {
                          : signal != SIGSEGV ? fmt::format("-signal-{}", signal)
                          : near_null         ? fmt::format("-null-{:x}", journal.fault_address)
                                              : "-wild";
-  violation.site = journal.site;
+  if (journal.fault_address == Journal::kNoAddress)
+    violation.message += "; it followed a pointer that is no address, as one in freed memory is";
+  const bool said_why = signal == 0 || signal == SIGABRT;
+  violation.site = journal.site ^ (said_why ? digest_of_places(words) << 32 : 0);
   return violation;
 }
 

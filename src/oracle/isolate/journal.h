@@ -13,6 +13,8 @@ struct Journal {
   /// A string goes with an ending that has no result.
   using Entry = std::variant<LoggedCall, Added, RunResult, std::string>;
 
+  static constexpr std::uint64_t kNoAddress = ~std::uint64_t{0};
+
   /// False if it is full. Calls may fill only half of it.
   bool write(Entry entry);
   std::vector<Entry> read() const;

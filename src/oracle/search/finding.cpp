@@ -68,8 +68,10 @@ bool covers(std::string_view known, std::string_view id) {
 std::optional<Finding> Reducer::attempt(const Program& program, bool alone, bool finally) const {
   RunOptions options{.thorough = program.ops.size() < 1000, .log_calls = finally, .close = !alone};
   if (!alone) options.inquiry = violation_.inquiry;
-  options.patient = violation_.added_op() != nullptr &&
-                    std::holds_alternative<op::Repeat>(*violation_.added_op());
+  // Of the operations that checks add, only the closing cycles name a block.
+  options.patient = std::ranges::any_of(violation_.added, [](const Added& added) {
+    return std::holds_alternative<op::Alloc>(added.op);
+  });
   options.hasty = violation_.hasty && !finally;
   options.patience = is_hang(violation_) ? kShrinkingPatience : 8 * kShrinkingPatience;
   if (finally)
