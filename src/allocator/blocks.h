@@ -50,6 +50,10 @@ struct Blocks {
   }
   Node& operator[](Id id) { return nodes[id]; }
   const Node& operator[](Id id) const { return nodes[id]; }
+  void prefetch(Id id) const {
+    __builtin_prefetch(&nodes[id]);
+    __builtin_prefetch(&nodes[id].handle);
+  }
 
   /// Until there are this many, making a node takes no host memory and moves no other.
   void reserve(std::size_t count) {

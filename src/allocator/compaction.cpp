@@ -92,7 +92,13 @@ class Compaction {
     make_room(steps_, batch_.size());
     const Outcome outcome = heap_.context.call(Call::copy, &Driver::move, copies);
     if (!outcome) return outcome;
-    for (const Slide& slide : batch_) relocate(slide);
+    // A large batch has left the cache: this fetches each block early, and then the gap above it.
+    const auto ahead = [&](std::size_t i) { return batch_[std::min(i, batch_.size() - 1)].id; };
+    for (std::size_t i = 0; i < batch_.size(); ++i) {
+      blocks_.prefetch(ahead(i + 12));
+      blocks_.prefetch(blocks_[ahead(i + 6)].next);
+      relocate(batch_[i]);
+    }
     batch_.clear();
     return {};
   }

@@ -191,8 +191,8 @@ void Layout::set_pins(Id id, std::uint64_t pins) {
 
 void Layout::free(Id id) {
   Node& node = blocks[id];
-  __builtin_prefetch(&blocks[node.prev]);
-  __builtin_prefetch(&blocks[node.next]);
+  blocks.prefetch(node.prev);
+  blocks.prefetch(node.next);
   lanes.refresh(node);
   release(id);
   node.ticket = ++lanes.last_ticket;
