@@ -33,7 +33,7 @@ HELPED = """
 void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
   static int calls = 0;
   if (is("always") && ++calls == 2) die("pool.cpp:7: check failed");
-  if (bytes == 7) **reinterpret_cast<volatile int* const*>("\\xa5\\xa5\\xa5\\xa5\\xa5\\xa5\\xa5\\xa5") = 0;
+  if (bytes == 7) *reinterpret_cast<volatile int*>(0xa5a5a5a5a5a5a5a5) = 0;
   if (bytes == 0) die("pool.cpp:10: check failed");
   if (bytes >> 40 == 0 && bytes > 4 << 20) die("pool.cpp:99: check failed");
   return plain_alloc(bytes);
