@@ -94,11 +94,12 @@ Status DeviceAllocator::retire(Lock& lock, Stream stream) {
 void DeviceAllocator::publish(std::vector<Move>& steps) {
   if (steps.empty()) return;
   const auto id = [](const Move& move) { return move.handle.id; };
+  const auto same = [](const Move& a, const Move& b) { return a.handle == b.handle; };
   if (!std::ranges::is_sorted(steps, {}, id)) std::ranges::stable_sort(steps, {}, id);
   for (std::size_t i = steps.size() - 1; i != 0; --i) {
-    if (steps[i].handle == steps[i - 1].handle) steps[i - 1].to = steps[i].to;
+    if (same(steps[i], steps[i - 1])) steps[i - 1].to = steps[i].to;
   }
-  steps.erase(std::ranges::unique(steps, {}, id).begin(), steps.end());
+  steps.erase(std::unique(steps.begin(), steps.end(), same), steps.end());
   ++heap.context.stats.compactions;
   for (const Move& move : steps) heap.context.stats.moved_bytes += move.bytes;
   wake_waiters();
