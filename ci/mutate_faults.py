@@ -19,8 +19,8 @@ FAULTS = (
     Fault(
         "compaction-leaves-the-free-index-stale",
         "layout.cpp",
-        "  unlist(near);\n",
-        "@ const Id old = blocks.make(node.pool, blocks[near].span()); list(old);",
+        "    unlist(hole);\n",
+        "@ list(blocks.make(node.pool, blocks[hole].span()));",
         program="oom-after-compaction.vmm",
     ),
     Fault(

@@ -156,7 +156,6 @@ Outcome Heap::obtain(Bytes bytes) {
   const Address address = round_up(raw, context.config.alignment_bytes);
   const Id id = blocks.make(0, {address, address + bytes});
   blocks[id].skipped_bytes = static_cast<std::uint32_t>(address - raw);
-  blocks[id].state = Block::State::held;
   unreturned.push_back(id);
   return {};
 }
