@@ -107,9 +107,9 @@ double oom_report(std::size_t n, bool movable, const char* settings = "") {
 /// Each stream has a live block and a pending one.
 double retire(std::size_t n) {
   Stage s(n, GiB, {.preallocate_bytes = GiB});
-  std::vector<Stream> streams;
+  std::vector<Stream> streams(n / 8);
   std::vector<Address> holes;
-  for (std::size_t i = 0; i < n / 8; ++i) streams.push_back(s.stream());
+  for (Stream& stream : streams) stream = s.stream();
   for (std::size_t i = 0; i < n; ++i) {
     holes.push_back(s.take(256, streams[i / 8]));
     s.take(256, streams[i / 8]);

@@ -38,7 +38,8 @@ Status serve(Device& own, Lock& lock, const PlannedRequest& planned, Id& id) {
   const Request& request = planned.request;
   if (Status status = check(own, request.stream); !status.ok()) return status;
   if (Status status = own.prepare(); !status.ok() || request.bytes == 0) return status;
-  if ((id = own.heap.take_cached(planned)) == 0) {
+  id = own.heap.take_cached(planned);
+  if (id == 0) {
     if (Status status = own.allocate_slowly(lock, planned, id); !status.ok()) return status;
   }
   own.tell(Did::allocate, request.stream, own.heap.address(id), own.heap.layout.blocks[id].handle,

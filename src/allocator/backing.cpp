@@ -80,7 +80,8 @@ Outcome Backing::install(Context& context, const std::vector<Pages>& runs,
   Table& table = tables[runs.front().begin / room];
   table.handles.resize(std::max(table.handles.size(), (runs.front().end - 1) % room + 1));
   table.is_backed.resize(table.handles.size());
-  auto handle = handles.begin();
+  const Memory* handle = handles.data();
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile views::reverse.
   for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
     stale.push_back({run->begin, run->begin});
     for (std::uint64_t& at = stale.back().end; at < run->end; ++at) {
@@ -93,7 +94,7 @@ Outcome Backing::install(Context& context, const std::vector<Pages>& runs,
         context.call(Call::set_access, &Driver::set_access, base + span.begin, span.size());
     if (!outcome) return outcome;
   }
-  for (; !stale.empty(); stale.pop_back()) enter(stale.back(), &*(handle -= stale.back().count()));
+  for (; !stale.empty(); stale.pop_back()) enter(stale.back(), handle -= stale.back().count());
   context.stats.remaps += remapped != 0 ? 1 : 0;
   context.stats.remapped_bytes += remapped * page.bytes;
   return {};

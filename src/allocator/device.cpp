@@ -170,7 +170,8 @@ Status DeviceAllocator::allocate_slowly(Lock& lock, const PlannedRequest& planne
   for (;; ++context.stats.retries) {
     Attempt attempt = climb(lock, heap, planned);
     if (free_addresses(lock, attempt.outcome)) attempt = climb(lock, heap, planned);
-    if ((id = attempt.id) != 0) return {};
+    id = attempt.id;
+    if (id != 0) return {};
     if (!attempt.outcome.is_shortage() || context.loss) return status(attempt.outcome);
 
     const Bytes allocated = context.stats.allocated_bytes.current;

@@ -89,7 +89,7 @@ struct Shelf {
   static constexpr unsigned kBins = 512;
   static unsigned bin_of(Bytes size) {
     size = std::max<Bytes>(size, 16);
-    const int row = 59 - std::countl_zero(size);
+    const Bytes row = 59 - std::countl_zero(size);
     return std::min<unsigned>(16 * row + (size >> row) - 16, kBins - 1);
   }
 
@@ -103,7 +103,9 @@ struct Shelf {
   void remove(Blocks& blocks, Id id) {
     const unsigned bin = bin_of(blocks[id].size);
     bins[bin].remove(blocks, id);
-    if (bins[bin].root == 0 && (used[bin / 16] ^= 1U << bin % 16) == 0) rows ^= 1U << bin / 16;
+    if (bins[bin].root != 0) return;
+    used[bin / 16] ^= 1U << bin % 16;
+    if (used[bin / 16] == 0) rows ^= 1U << bin / 16;
   }
 
   /// The least block that is not below the key.

@@ -65,7 +65,7 @@ class Heap {
 
   /// These only look.
   OomReport report(const Request& request) const;
-  void describe(Snapshot& snapshot);
+  void describe(Snapshot& out);
   Status validate();
 
   Context context;

@@ -52,13 +52,12 @@ void Heap::describe(Snapshot& out) {
       pool.islands.push_back({blocks[id].offset, blocks[id].end()});
     });
     std::ranges::sort(pool.islands, {}, &Snapshot::Run::begin);
-    const std::vector<Pages> runs =
-        backing.runs({at * backing.room, (at + 1) * backing.room}, true);
-    for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
-      const bool continues = !out.backed.empty() && out.backed.back().end == run_of(*run).begin;
-      (continues ? out.backed.back() : out.backed.emplace_back(run_of(*run))).end =
-          run_of(*run).end;
-      for (auto page = run->begin; page < run->end; ++page)
+    std::vector<Pages> runs = backing.runs({at * backing.room, (at + 1) * backing.room}, true);
+    std::ranges::reverse(runs);
+    for (const Pages run : runs) {
+      const bool continues = !out.backed.empty() && out.backed.back().end == run_of(run).begin;
+      (continues ? out.backed.back() : out.backed.emplace_back(run_of(run))).end = run_of(run).end;
+      for (auto page = run.begin; page < run.end; ++page)
         out.pages.push_back({page * layout.page.bytes, backing.handle(page)});
     }
   }

@@ -62,6 +62,7 @@ struct Lanes {
   /// The busy streams, and how far each will have come once it has been waited for.
   std::vector<Progress> unfinished() const {
     std::vector<Progress> streams;
+    streams.reserve(busy.size());
     for (const auto& [stream, lane] : busy) streams.push_back({stream, lane.freed});
     return streams;
   }

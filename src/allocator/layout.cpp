@@ -118,7 +118,7 @@ Layout::Spot Layout::find(std::size_t pool, Bytes size, const Lane& lane, bool w
   }
   if (spot.hole != 0) [[likely]] {
     spot.span = blocks[spot.hole].span();
-  } else if ((spot.island = pools[pool].islands.find(blocks, {size, 0})) != 0) {
+  } else if (spot.island = pools[pool].islands.find(blocks, {size, 0}); spot.island != 0) {
     spot.span = blocks[spot.island].span();
     spot.hole = blocks.holder(spot.span.begin);
   } else {

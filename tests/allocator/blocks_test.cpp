@@ -11,9 +11,9 @@ namespace {
 TEST(Blocks, NoStretchIsWalkedTwiceToFindAHolder) {
   Blocks blocks;
   blocks.reserve(16);
-  std::vector<Id> ids;
+  std::array<Id, 8> ids{};
   for (Bytes at = 0; at < 8; ++at)
-    ids.push_back(blocks.link(blocks.make(0, {at, at + 1}), Blocks::post(0)));
+    ids.at(at) = blocks.link(blocks.make(0, {at, at + 1}), Blocks::post(0));
   ASSERT_EQ(blocks.holder(5), ids[5]);
   // A walk from the start would now go astray.
   blocks[ids[0]].next = Blocks::post(0);

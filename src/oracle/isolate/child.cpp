@@ -85,6 +85,7 @@ void set_up_process(int output) {
 void end_child_at_unmodelled(const char* what) { end_child(Ending::unmodelled, what); }
 void end_child_at_too_many_calls(const char* what) { end_child(Ending::too_many_calls, what); }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): to terminate is better than to run the parent's code.
 void run_child(const Executor& inner, const Program& program, RunOptions options, Journal& journal,
                int output) noexcept {
   own_journal = &journal;

@@ -55,7 +55,8 @@ bool Journal::write(Entry entry) {
   const std::size_t room = log.size() / (std::holds_alternative<LoggedCall>(entry) ? 2 : 1);
   std::size_t end = used;
   const auto put = [&](const char* data, std::size_t size) {
-    if ((end += size) <= room) std::copy_n(data, size, &log[end - size]);
+    end += size;
+    if (end <= room) std::copy_n(data, size, &log[end - size]);
   };
   Walker<decltype(put)>{put}.walk(entry);
   if (end <= room) used = end;

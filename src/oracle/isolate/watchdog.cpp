@@ -74,7 +74,8 @@ std::optional<Watchdog::Verdict> Watchdog::look(std::uint64_t progress) {
   if (state.is_running) return {};
   if (state.threads == 1 && waits_without_timeout(child_))
     return Verdict{"hang", "hung: its only thread waits for ever"};
-  if ((asleep_ += interval) <= patience) return {};
+  asleep_ += interval;
+  if (asleep_ <= patience) return {};
   return Verdict{kAsleep, "hung: it sleeps, and makes no progress"};
 }
 

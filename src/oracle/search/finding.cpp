@@ -82,7 +82,7 @@ std::optional<Finding> Reducer::attempt(const Program& program, bool alone, bool
            each.signature == violation_.signature && each.site == violation_.site;
   });
   if (found == run.violations.end()) return std::nullopt;
-  const Violation violation = *found;
+  const Violation violation = std::move(*found);
   run.violations.erase(found);
   return Finding{violation, program, std::move(run.calls), std::move(run.violations)};
 }

@@ -106,7 +106,7 @@ void place(Pool& pool, const Rules& rules, const Choice& choice) {
   pool.end = choice.arena_end;
   const auto at = std::ranges::find_if(
       pool.blocks, [&](const Block& block) { return block.end() > choice.offset; });
-  const Block hole = *at;
+  const Block hole = std::move(*at);
   const Bytes rest = std::max(choice.end(), choice.clean_end);
   pool.blocks.insert(
       pool.blocks.erase(at),

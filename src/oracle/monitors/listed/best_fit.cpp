@@ -33,8 +33,9 @@ struct ListedBestFitMonitor final : ListMonitor {
     if (run.result.violates(Invariant::handles) || run.result.violates(Invariant::free_index))
       return;
     const Address address = step.block->address;
-    const block_list::Block& taken = *block_list::find_at(listing.now.blocks, address);
-    const Bytes needed = learn(device.granted[taken.group], step.request.bytes, taken.bytes);
+    const block_list::Block* taken = block_list::find_at(listing.now.blocks, address);
+    if (taken == nullptr) return;
+    const Bytes needed = learn(device.granted[taken->group], step.request.bytes, taken->bytes);
     if (listing.before)
       hold_to(block_list::check_best_fit(*listing.before, listing.now, address, needed));
   }
