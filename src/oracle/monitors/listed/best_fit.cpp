@@ -28,7 +28,9 @@ struct ListedBestFitMonitor final : ListMonitor {
     Device& device = devices_.at(step.device());
     // Without groups, nothing says which blocks are another stream's or pool's.
     const bool is_mixed = device.streams.size() > 1 || device.pools.size() > 1;
-    if (!step.placed() || step.faulted || (is_mixed && !traits.abilities.block_groups)) return;
+    if (step.block == nullptr || !step.placed() || step.faulted ||
+        (is_mixed && !traits.abilities.block_groups))
+      return;
     // Either of these makes a bad choice only a symptom.
     if (run.result.violates(Invariant::handles) || run.result.violates(Invariant::free_index))
       return;
