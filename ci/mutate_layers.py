@@ -82,7 +82,7 @@ def allocator_layers(source: Path, binary: Path, check_seconds: int) -> list[Lay
 
 def monitor_layers(source: Path, binary: Path, check_seconds: int) -> list[Layer]:
     examples = ("caching", "compacting", "stack")
-    wrong = ("stale_index", *(f"wrong_{example}" for example in examples))
+    wrong = ("stale_index", "wrong_listing", *(f"wrong_{example}" for example in examples))
     return [
         gtest_layer(binary, "oracle_tests", only=f"-{SLOW_SUITES}"),
         gtest_layer(binary, "package_tests"),
