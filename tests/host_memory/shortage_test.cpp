@@ -26,47 +26,51 @@ struct Plenty {
 class UnaffectedDriver : public ForwardingDriver {
  public:
   using ForwardingDriver::ForwardingDriver;
-  Result open(int d, DeviceInfo& info) override { return Plenty{}, next_.open(d, info); }
-  Result free_bytes(int d, Bytes& bytes) override { return Plenty{}, next_.free_bytes(d, bytes); }
+  Result open(int d, DeviceInfo& info) override { return (void)Plenty{}, next_.open(d, info); }
+  Result free_bytes(int d, Bytes& bytes) override {
+    return (void)Plenty{}, next_.free_bytes(d, bytes);
+  }
   Result reserve(int d, Bytes bytes, Bytes unit, Address hint, Address& base) override {
-    return Plenty{}, next_.reserve(d, bytes, unit, hint, base);
+    return (void)Plenty{}, next_.reserve(d, bytes, unit, hint, base);
   }
   Result free_addresses(int d, Address at, Bytes bytes) override {
-    return Plenty{}, next_.free_addresses(d, at, bytes);
+    return (void)Plenty{}, next_.free_addresses(d, at, bytes);
   }
   Result create(int d, Bytes bytes, Memory& memory) override {
-    return Plenty{}, next_.create(d, bytes, memory);
+    return (void)Plenty{}, next_.create(d, bytes, memory);
   }
-  Result release(int d, Memory memory) override { return Plenty{}, next_.release(d, memory); }
+  Result release(int d, Memory memory) override { return (void)Plenty{}, next_.release(d, memory); }
   Result map(int d, Address at, Bytes bytes, Bytes offset, Memory memory) override {
-    return Plenty{}, next_.map(d, at, bytes, offset, memory);
+    return (void)Plenty{}, next_.map(d, at, bytes, offset, memory);
   }
   Result unmap(int d, Address at, Bytes bytes) override {
-    return Plenty{}, next_.unmap(d, at, bytes);
+    return (void)Plenty{}, next_.unmap(d, at, bytes);
   }
   Result set_access(int d, Address at, Bytes bytes) override {
-    return Plenty{}, next_.set_access(d, at, bytes);
+    return (void)Plenty{}, next_.set_access(d, at, bytes);
   }
   Result allocate(int d, Bytes bytes, Address& at) override {
-    return Plenty{}, next_.allocate(d, bytes, at);
+    return (void)Plenty{}, next_.allocate(d, bytes, at);
   }
-  Result free(int d, Address at) override { return Plenty{}, next_.free(d, at); }
+  Result free(int d, Address at) override { return (void)Plenty{}, next_.free(d, at); }
   Result create_event(int d, Event& event) override {
-    return Plenty{}, next_.create_event(d, event);
+    return (void)Plenty{}, next_.create_event(d, event);
   }
   Result destroy_event(int d, Event event) override {
-    return Plenty{}, next_.destroy_event(d, event);
+    return (void)Plenty{}, next_.destroy_event(d, event);
   }
   Result record_event(int d, Event event, Stream s) override {
-    return Plenty{}, next_.record_event(d, event, s);
+    return (void)Plenty{}, next_.record_event(d, event, s);
   }
-  Result query_event(int d, Event event) override { return Plenty{}, next_.query_event(d, event); }
+  Result query_event(int d, Event event) override {
+    return (void)Plenty{}, next_.query_event(d, event);
+  }
   Result synchronize_stream(int d, Stream s) override {
-    return Plenty{}, next_.synchronize_stream(d, s);
+    return (void)Plenty{}, next_.synchronize_stream(d, s);
   }
-  Result synchronize_device(int d) override { return Plenty{}, next_.synchronize_device(d); }
+  Result synchronize_device(int d) override { return (void)Plenty{}, next_.synchronize_device(d); }
   Result move(int d, std::span<const Copy> batch) override {
-    return Plenty{}, next_.move(d, batch);
+    return (void)Plenty{}, next_.move(d, batch);
   }
 };
 
