@@ -125,7 +125,8 @@ struct Shelf {
   /// The greatest block that is below the key.
   Id find_below(const Blocks& blocks, Key key = {kLargestSize, 0}) const {
     Id id = 0;
-    for (unsigned bin = bin_of(key.first) + 1; id == 0 && bin != 0;)
+    const unsigned top = 16 * (32 - std::countl_zero(rows));
+    for (unsigned bin = std::min(top, bin_of(key.first) + 1); id == 0 && bin != 0;)
       id = bins[--bin].find(blocks, key, true);
     return id;
   }

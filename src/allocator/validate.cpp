@@ -1,8 +1,12 @@
 // Recomputes from the list of blocks everything else that a heap stores.
+#include <cstring>
+
 #include "allocator/heap.h"
 
 namespace vmmref::core {
 namespace {
+
+constexpr std::array<BySize, 16> kNewRow{};
 
 class Audit {
  public:
@@ -128,8 +132,11 @@ class Audit {
     if constexpr (requires { index.bins; }) {
       for (unsigned row = 0; row < index.used.size(); ++row) {
         unsigned bits = 0;
-        for (unsigned bin = 0; bin < 16; ++bin)
-          bits |= (index.bins[16 * row + bin].root != 0 ? 1U : 0U) << bin;
+        const BySize* bins = &index.bins[std::size_t{16} * row];
+        // Most rows have never had a block, and memcmp is the quickest to say so.
+        const bool is_new = std::memcmp(bins, kNewRow.data(), sizeof kNewRow) == 0;
+        for (unsigned bin = 0; bin < 16 && !is_new; ++bin)
+          bits |= (bins[bin].root != 0 ? 1U : 0U) << bin;
         require(bits == index.used[row] && (bits != 0) == (index.rows >> row & 1),
                 "free-index: a bin's bit is wrong");
       }

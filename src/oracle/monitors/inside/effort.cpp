@@ -18,7 +18,10 @@ bool check_effort(const Scene& scene) {
               !model::is_in(before.backed, choice.offset, choice.end()),
           Invariant::terminates, "a request that the cache could serve made {} driver calls",
           step.calls.size());
-  const Bytes padding = scene.grows_as_paddle() ? scene.config.growth_padding_bytes : 0;
+  // Paddle's growth backs its padding, and also what a trim has taken from the free tail.
+  const Bytes tail = choice.end() > pool.end ? choice.offset : pool.end;
+  const Bytes bare = pool.end - tail - model::bytes_in(before.backed, tail, pool.end);
+  const Bytes padding = scene.grows_as_paddle() ? scene.config.growth_padding_bytes + bare : 0;
   const std::uint64_t most_pages = (scene.request_size() + padding) / before.page_bytes + 2;
   const bool roomy =
       before.pages.size() + before.spares.size() + most_pages <= scene.obtainable_pages() &&
