@@ -20,7 +20,8 @@ struct RunOptions {
   bool stop_at_oom = false;
   /// Whether the closing cycles go on while nothing grows, in case something does only seldom.
   bool patient = true;
-  /// Whether a few cycles of steady growth count as a leak. That has to be confirmed without this.
+  /// Whether a few cycles of steady growth count as a leak, and a leak ends them. That has to be
+  /// confirmed without this.
   bool hasty = false;
   /// The invariant that may add operations after a failed request. They change what the rest of the
   /// run sees, so its figures are not the program's.

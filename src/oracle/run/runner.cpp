@@ -115,6 +115,7 @@ void Runner::play(std::span<const Op> ops, std::size_t index, const std::functio
   for (std::uint32_t lap = 1; lap <= repeat->count && (lap == 1 || !go_on || go_on()); ++lap) {
     for (std::size_t i = index - std::min<std::size_t>(index, repeat->last); i < index; ++i) run(i);
     tell([&](Monitor& monitor) { monitor.lapped(lap, repeat->count); });
+    if (options_.hasty && result_.violates(Invariant::no_leak)) break;
   }
 }
 

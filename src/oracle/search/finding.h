@@ -56,6 +56,8 @@ class Reducer {
   const Executor& execute_;
   Violation violation_;
   Options options_;
+  /// Whether the violation is known to show without the long closing cycles, which are slow.
+  bool is_impatient_ = false;
 };
 
 }  // namespace vmmref
