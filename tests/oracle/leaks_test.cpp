@@ -156,5 +156,12 @@ TEST(NoLeakMonitor, ACycleHasTheLastRefusalAndWithoutATrimTheLargestRequest) {
             "last=6; ");
 }
 
+TEST(NoLeakMonitor, TheClosingCyclesEndSoonBesideALostDevice) {
+  const RunResult result = run_program(program_of(
+      "alloc a 1\nalloc b 1 device=1\nfail any 1 code=CUDA_ERROR_ILLEGAL_ADDRESS\nalloc c 8MiB"));
+  EXPECT_TRUE(result.passed());
+  EXPECT_LT(result.operations, 100U);
+}
+
 }  // namespace
 }  // namespace vmmref

@@ -70,8 +70,10 @@ struct NoLeakMonitor final : Monitor {
       if (mock.is_lost(device) || run.result.violates(Invariant::no_leak) ||
           (held.address_bytes + held.events + held.held_bytes == 0 && !patient))
         continue;
+      // Beside a lost device no lap ends at rest, so laps_.count would never get there.
+      std::uint32_t lap = 0;
       run.add(cycles(device), [&] {
-        const bool is_early = laps_.count < (patient ? kLaps / 4 : 2);
+        const bool is_early = ++lap < (patient ? kLaps / 4 : 2);
         return !run.result.violates(Invariant::no_leak) && (is_early || laps_.streak != 0);
       });
     }
