@@ -14,8 +14,6 @@ constexpr std::chrono::seconds kLongestHonestSleep{11};
 
 bool is_fault(const Op& op) { return std::holds_alternative<op::Fail>(op); }
 
-bool is_alloc(const Added& added) { return std::holds_alternative<op::Alloc>(added.op); }
-
 /// What an operation asks for, which is nothing unless it is a request.
 op::Probe request_of(const Op& op) {
   if (const auto* alloc = std::get_if<op::Alloc>(&op)) return {alloc->bytes, 0, 0, alloc->pool};
@@ -70,8 +68,7 @@ bool covers(std::string_view known, std::string_view id) {
 std::optional<Finding> Reducer::attempt(const Program& program, bool alone, bool finally) const {
   RunOptions options{.thorough = program.ops.size() < 1000, .log_calls = finally, .close = !alone};
   if (!alone) options.inquiry = violation_.inquiry;
-  // Of the operations that checks add, only the closing cycles name a block.
-  options.patient = !is_impatient_ && std::ranges::any_of(violation_.added, is_alloc);
+  options.patient = patient_;
   options.hasty = violation_.hasty && !finally;
   options.patience = is_hang(violation_) ? kShrinkingPatience : 8 * kShrinkingPatience;
   if (finally)
@@ -151,9 +148,9 @@ Program Reducer::without_needless_faults(const Program& program) const {
 }
 
 std::optional<Finding> Reducer::finding(const Program& program) const {
-  if (!is_impatient_ && std::ranges::any_of(violation_.added, is_alloc)) {
+  if (patient_) {
     Reducer quick = *this;
-    quick.is_impatient_ = true;
+    quick.patient_ = false;
     if (quick.attempt(program, false)) return quick.finding(program);
   }
   // The checks' own operations follow the program as it shrinks. Then they become part of it.

@@ -56,8 +56,11 @@ class Reducer {
   const Executor& execute_;
   Violation violation_;
   Options options_;
-  /// Whether the violation is known to show without the long closing cycles, which are slow.
-  bool is_impatient_ = false;
+  /// Whether the violation may need the long closing cycles, which are slow. Of the operations that
+  /// checks add, only those name a block.
+  bool patient_ = std::ranges::any_of(violation_.added, [](const Added& added) {
+    return std::holds_alternative<op::Alloc>(added.op);
+  });
 };
 
 }  // namespace vmmref
