@@ -3,10 +3,10 @@
 //   bench_gpu_compact [benchmark flags] [mock]
 //
 // Times are medians, taken on the host. `of_copy` is the whole call's share of the plain copy's
-// bandwidth, and `move_of_copy` that of Driver::move alone. `host_ms` is what is neither moving nor
-// mapping. `settle_ms`, which is not part of the whole, is for learning that the gaps' frees have
-// finished. `gap_by_gap_ms` is for copies that never overlap, scaled up from the first
-// `gap_by_gap_timed` of them. On the mock only the host's own times mean anything.
+// bandwidth, and `move_of_copy` that of the move, with the bookkeeping that overlaps it. `host_ms`
+// is the rest, without mapping. `settle_ms`, which is not part of the whole, is for learning that
+// the gaps' frees have finished. `gap_by_gap_ms` is for copies that never overlap, scaled up from
+// the first `gap_by_gap_timed` of them. On the mock only the host's own times mean anything.
 #include <algorithm>
 #include <cmath>
 #include <optional>

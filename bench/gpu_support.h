@@ -68,8 +68,9 @@ class Meter : public ForwardingDriver {
   Result synchronize_stream(int d, Stream stream) override {
     return meter(Call::synchronize_stream, [&] { return next_.synchronize_stream(d, stream); });
   }
-  Result move(int d, std::span<const Copy> batch) override {
-    return meter(Call::copy, [&] { return next_.move(d, batch); });
+  Result move_while(int d, std::span<const Copy> batch,
+                    const std::function<void()>& meanwhile) override {
+    return meter(Call::copy, [&] { return next_.move_while(d, batch, meanwhile); });
   }
 
  private:

@@ -50,13 +50,14 @@ FAULTS = (
     Fault(
         "failed-copy-moves-blocks-but-not-handles",
         "compaction.cpp",
-        "heap_.context.call(Call::copy, &Driver::move, copies);",
+        "if (outcome) book_batch();",
         "@ if (!outcome) layout_.relocate(batch_[0].id, batch_[0].to, batch_[0].after);",
     ),
     Fault(
         "one-copy-for-each-gap-length",
         "compaction.cpp",
-        "const Outcome outcome = heap_.context.call(Call::copy, &Driver::move, copies);",
+        "const Outcome outcome =\n        heap_.context.call("
+        "Call::copy, &Driver::move_while, copies, [this] { book_batch(); });",
         "Outcome outcome; for (const Copy& c : copies) { const Bytes gap = c.from - c.to; for"
         " (Bytes at = 0; at < c.bytes && outcome; at += gap) { const std::array"
         " piece{Copy{c.from + at, c.to + at, std::min(gap, c.bytes - at)}}; outcome ="

@@ -117,6 +117,12 @@ class Driver {
   /// no free device memory and waits for no other work. It either fails before it changes anything
   /// or returns a sticky code.
   virtual Result move(int device, std::span<const Copy> batch) = 0;
+  /// The same, but once only a sticky code could still stop the move, it may call `meanwhile`, from
+  /// any thread. That has returned when this does.
+  virtual Result move_while(int device, std::span<const Copy> batch,
+                            const std::function<void()>& /*meanwhile*/) {
+    return move(device, batch);
+  }
 };
 
 }  // namespace vmmref

@@ -34,7 +34,8 @@ Status wrong(const Device& own, Handle handle, const char* what) {
 }
 
 /// The id stays 0 for no bytes.
-Status serve(Device& own, Lock& lock, const PlannedRequest& planned, Id& id) {
+[[gnu::always_inline]] inline Status serve(Device& own, Lock& lock, const PlannedRequest& planned,
+                                           Id& id) {
   const Request& request = planned.request;
   if (Status status = check(own, request.stream); !status.ok()) return status;
   if (Status status = own.prepare(); !status.ok() || request.bytes == 0) return status;
@@ -47,7 +48,7 @@ Status serve(Device& own, Lock& lock, const PlannedRequest& planned, Id& id) {
   return {};
 }
 
-Status release(Device& own, Id id, std::uint64_t handle) {
+[[gnu::always_inline]] inline Status release(Device& own, Id id, std::uint64_t handle) {
   const Address address = own.heap.address(id);
   own.heap.free(id);
   own.tell(Did::free, Stream::legacy, address, handle);
@@ -73,7 +74,7 @@ Expected<Address> add_pins(Device& own, Handle handle, int pins) {
 }  // namespace
 
 template <class Action>
-auto Allocator::on(int device, Action&& action) const {
+[[gnu::always_inline]] inline auto Allocator::on(int device, Action&& action) const {
   using Answer = std::invoke_result_t<Action, Device&, Lock&>;
   if (static_cast<std::size_t>(device) >= devices_.size()) [[unlikely]] {
     return Answer(Status(Status::Code::invalid_argument,

@@ -90,8 +90,13 @@ class Compaction {
           {heap_.address(slide.id), heap_.backing.base + slide.to, blocks_[slide.id].size});
     }
     make_room(steps_, batch_.size());
-    const Outcome outcome = heap_.context.call(Call::copy, &Driver::move, copies);
-    if (!outcome) return outcome;
+    const Outcome outcome =
+        heap_.context.call(Call::copy, &Driver::move_while, copies, [this] { book_batch(); });
+    if (outcome) book_batch();
+    return outcome;
+  }
+
+  void book_batch() {
     // A large batch has left the cache: this fetches each block early, and then the gap above it.
     const auto ahead = [&](std::size_t i) { return batch_[std::min(i, batch_.size() - 1)].id; };
     for (std::size_t i = 0; i < batch_.size(); ++i) {
@@ -100,7 +105,6 @@ class Compaction {
       relocate(batch_[i]);
     }
     batch_.clear();
-    return {};
   }
 
   /// With no page to be had for the hole below a block, closes the hole with the block's own pages:

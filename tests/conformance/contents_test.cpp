@@ -115,6 +115,20 @@ TEST_P(Conformance, MoveKeepsEveryByteAtAnyGapInBothDirections) {
   }
 }
 
+TEST_P(Conformance, WorkBesideAMoveRunsAtMostOnceAndNeverBeforeARefusal) {
+  const Address base = backed(2 * kPage);
+  std::vector<Copy> batch;
+  for (Bytes at = 0; at < kPage; at += KiB) batch.push_back({base + at + 512, base + at, KiB});
+  write(base + 512, kPage, kRed);
+  int calls = 0;
+  EXPECT_TRUE(legal(driver->move_while(0, batch, [&] { ++calls; })));
+  EXPECT_EQ(wrong_bytes(base, kPage, kRed), 0U);
+  EXPECT_LE(std::exchange(calls, 0), 1);
+  batch.push_back({base, base + 2 * kPage, KiB});
+  EXPECT_TRUE(refused(driver->move_while(0, batch, [&] { ++calls; })));
+  EXPECT_EQ(calls, 0);
+}
+
 TEST_P(Conformance, MoveLeavesItsNeighboursAlone) {
   const Address base = backed(2 * kPage);
   write(base, KiB, kBlue);

@@ -48,7 +48,12 @@ class CudaDriver final : public cuda::PlainCalls<Testbed> {
   }
 
   Result move(int device, std::span<const Copy> batch) override {
-    return call(device, [&] { return devices_[device].move(batch); });
+    return move_while(device, batch, {});
+  }
+
+  Result move_while(int device, std::span<const Copy> batch,
+                    const std::function<void()>& meanwhile) override {
+    return call(device, [&] { return devices_[device].move(batch, meanwhile); });
   }
 
   Result create_stream(int device, StreamKind kind, Stream& stream) override {

@@ -43,9 +43,9 @@ void Device::close() {
   context_ = Context::none;
 }
 
-Result Device::move(std::span<const Copy> batch) {
+Result Device::move(std::span<const Copy> batch, const std::function<void()>& meanwhile) {
   Result result = access_.check(batch);
-  if (!failed(result)) result = mover_->move(batch);
+  if (!failed(result)) result = mover_->move(batch, meanwhile);
   if (is_sticky(result)) lost_.store(result);
   return result;
 }

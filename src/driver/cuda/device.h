@@ -32,7 +32,7 @@ class Device {
   // These are for the body of a call.
   const DeviceInfo& info() const { return info_; }
   Kernels& kernels() { return *kernels_; }
-  Result move(std::span<const Copy> batch);
+  Result move(std::span<const Copy> batch, const std::function<void()>& meanwhile);
 
  private:
   /// Pushing and popping restores the thread's context, also if it had none.

@@ -1,5 +1,6 @@
 #include "driver/cuda/mover.h"
 
+#include <future>
 #include <vector>
 
 #include "driver/cuda/mover_ptx.h"
@@ -22,10 +23,19 @@ Result Mover::open() {
   return failed(result) ? result : api_.stream_synchronize(stream_);
 }
 
-Result Mover::move(std::span<const Copy> batch) {
+Result Mover::move(std::span<const Copy> batch, const std::function<void()>& meanwhile) {
   const std::lock_guard lock(mutex_);
-  Result result = for_each_wave(batch, [&](std::span<const Tile> wave) { return queue(wave); });
+  // Planning the waves keeps this thread busy, so the caller's work gets one of its own, if there
+  // is enough of it to pay for that.
+  constexpr std::size_t kManyCopies = 1024;
+  std::future<void> aside;
+  Result result = for_each_wave(batch, [&](std::span<const Tile> wave) {
+    if (meanwhile && batch.size() >= kManyCopies && !aside.valid())
+      aside = std::async(std::launch::async | std::launch::deferred, std::cref(meanwhile));
+    return queue(wave);
+  });
   const Result finished = api_.stream_synchronize(stream_);
+  if (aside.valid()) aside.get();
   if (!failed(result)) result = finished;
   // Some bytes may have moved and others not, which only a sticky code can say.
   return !failed(result) || is_sticky(result) ? result : Result::launch_failed;

@@ -20,7 +20,7 @@ class Mover {
   /// Acquires all that move() needs. It compiles the kernel, and may wait for the device.
   Result open();
   /// All ranges must be accessible: the kernel would find a bad one only by losing the device.
-  Result move(std::span<const Copy> batch);
+  Result move(std::span<const Copy> batch, const std::function<void()>& meanwhile);
 
  private:
   Result queue(std::span<const Tile> wave) const;
