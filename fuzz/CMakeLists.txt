@@ -33,7 +33,7 @@ function(vmmref_fuzzer name)
   endif()
 endfunction()
 
-vmmref_fuzzer(accepted vmmref::report)
+vmmref_fuzzer(accepted vmmref::oracle)
 vmmref_fuzzer(allocator vmmref::oracle)
 vmmref_fuzzer(config)
 vmmref_fuzzer(gunzip vmmref::trace)

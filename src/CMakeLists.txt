@@ -75,5 +75,7 @@ add_executable(vmmref cli/main.cpp cli/interpose.cpp)
 add_executable(vmmref::vmmref ALIAS vmmref)
 add_dependencies(vmmref vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13)
 target_link_libraries(vmmref PRIVATE vmmref::commands CLI11::CLI11 ${formatting})
+# Or else a child that is reset would look each function up again.
+target_link_options(vmmref PRIVATE LINKER:-z,now)
 target_compile_definitions(vmmref PRIVATE VMMREF_VERSION="${PROJECT_VERSION}")
 set_target_properties(vmmref PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

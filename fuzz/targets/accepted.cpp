@@ -1,5 +1,5 @@
 // The input is a file of accepted findings.
-#include "report/accepted.h"
+#include "oracle/search/accepted.h"
 
 #include "harness.h"
 

@@ -187,6 +187,8 @@ class MockDriver final : public Testbed {
   void add_note(Note note);
   /// The observer is told of each counted call as it returns. It must not call the mock.
   void observe(std::function<void(const CallRecord&)> observer);
+  /// Likewise for each note, as it is made.
+  void observe_notes(std::function<void()> observer);
 
   // Inspection. None of these is a driver call or waits for work.
 

@@ -226,13 +226,20 @@ std::string to_text(const Limits& limits);
 struct Claims {
   /// A request gets the smallest free block that fits.
   bool best_fit = false;
+  /// The same program picks the same blocks whichever addresses the driver returns.
+  bool deterministic = false;
+  /// Unless 0: a request that the reference serves fails only if at least 1 / max_waste of the
+  /// device would then be live.
+  double max_waste = 0;
 
   bool operator==(const Claims&) const = default;
 };
 
-/// Reads words such as "best-fit", on top of `base`. Throws InputError.
+/// Reads words such as "best-fit max-waste=1.25", on top of `base`. Throws InputError.
 Claims parse_claims(std::string_view text, const Claims& base = {});
 std::string to_text(const Claims& claims);
+/// Reads a value for Claims::max_waste. Throws InputError.
+double parse_max_waste(std::string_view text);
 
 struct Program {
   /// Unset: 80 GiB on the mock, and the whole card on a GPU.

@@ -5,6 +5,7 @@
 #include "adapters/library_exports.h"
 #include "adapters/quarantine.h"
 #include "oracle/isolate/child_process.h"
+#include "oracle/isolate/tracer.h"
 #include "oracle/run/interpreter.h"
 #include "program/text_file.h"
 #include "vmmref/subject.h"
@@ -28,9 +29,20 @@ LibraryFunctions load_on(const shim::Host& host, const StandIns& stand_ins,
   return LibraryFunctions(library);
 }
 
-/// The function vmmref_subject_NAME with its declared type, or null.
+/// False if the library calls CUDA as it is loaded, since what it learns then is of one run's device.
+bool load_for_many_runs(const StandIns& stand_ins, const SubjectLibrary& library) {
+  MockDriver mock;
+  std::uint64_t entries = 0;
+  const shim::Host host{&mock, end_child_at_unmodelled, end_child_at_too_many_calls, &entries};
+  stand_ins.attach(&host);
+  (void)LibraryFunctions(library);
+  stand_ins.attach(nullptr);
+  return entries == 0;
+}
+
+/// The function vmmref_subject_NAME with its declared type, or null. It is about to be called.
 #define VMMREF_FUNCTION(NAME) \
-  (reinterpret_cast<decltype(&vmmref_subject_##NAME)>(functions_.find(#NAME)))
+  (reinterpret_cast<decltype(&vmmref_subject_##NAME)>(about_to_call(#NAME)))
 
 class LibrarySubject final : public Subject {
  public:
@@ -59,7 +71,7 @@ class LibrarySubject final : public Subject {
 
   Status call_function(std::string_view name, int device,
                        const std::function<void(void* function)>& call) override {
-    void* function = functions_.find(name);
+    void* function = about_to_call(name);
     if (function == nullptr) return Subject::call_function(name, device, call);
     return guarded(device, [&] { call(function); });
   }
@@ -185,6 +197,12 @@ class LibrarySubject final : public Subject {
   }
 
  private:
+  void* about_to_call(std::string_view name) {
+    void* function = functions_.find(name);
+    tracer::see_entry(name, function);
+    return function;
+  }
+
   void configure(const std::string& config) {
     if (!has_function("init")) {
       if (config.empty()) return;
@@ -269,7 +287,7 @@ class LibrarySubject final : public Subject {
   }
 
   std::vector<vmmref_block> list(const char* name, int device) try {
-    const auto function = reinterpret_cast<decltype(&vmmref_subject_blocks)>(functions_.find(name));
+    const auto function = reinterpret_cast<decltype(&vmmref_subject_blocks)>(about_to_call(name));
     const auto call = [&](vmmref_block* out, std::size_t capacity) {
       std::size_t count = 0;
       inquire(device, [&] { count = function(device, out, capacity); });
@@ -295,10 +313,11 @@ class LibrarySubject final : public Subject {
 Executor library_executor(const SubjectLibrary& library) {
   const StandIns stand_ins = load_stand_ins();
   if (library.load_once) (void)LibraryFunctions(library);
-  return in_child(in_process([=](Driver& driver, const std::string& config, const Callbacks&) {
+  const auto factory = [=](Driver& driver, const std::string& config, const Callbacks&) {
     return std::make_unique<LibrarySubject>(dynamic_cast<MockDriver&>(driver), stand_ins, library,
                                             config);
-  }));
+  };
+  return in_child(in_process(factory), [=] { return load_for_many_runs(stand_ins, library); });
 }
 
 }  // namespace vmmref

@@ -24,7 +24,7 @@ struct SubjectLibrary {
   bool load_once = false;
 };
 
-/// Runs each program in a child process that has a fresh mock and a fresh copy of the library.
+/// Runs each program in a child process, on a fresh mock and the library as it was when loaded.
 /// Throws InputError, now or in a run, if the library cannot be loaded or refuses its settings.
 Executor library_executor(const SubjectLibrary& library);
 

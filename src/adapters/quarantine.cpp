@@ -17,6 +17,8 @@
 #include <span>
 #include <utility>
 
+#include "oracle/isolate/tracer.h"
+
 namespace vmmref::quarantine {
 namespace {
 
@@ -46,6 +48,7 @@ struct Chunk : Memory {
       "Build with -fsanitize=address for the stacks\n",
       what, chunk.size(), basename(module.dli_fname),
       static_cast<const char*>(chunk.freed_by) - static_cast<char*>(module.dli_fbase));
+  tracer::blame_host_free(chunk.data());
   std::abort();
 }
 
@@ -153,6 +156,7 @@ void add(void* chunk, const void* caller) {
   // What is freed from here on must not come back for the ring's lock: the chunks that leave, and
   // whatever a crash handler frees if this aborts.
   const bool was_exempt = std::exchange(exempt, true);
+  tracer::see_host_free(chunk);
   ring.add({{static_cast<unsigned char*>(chunk), malloc_usable_size(chunk)}, caller});
   exempt = was_exempt;
 }

@@ -1,5 +1,6 @@
 // The command's own free and realloc, which every library in the process gets, and with them
-// operator delete. They feed the quarantine while a subject runs, and otherwise forward.
+// operator delete. They feed the quarantine while a subject runs, and otherwise forward. Its
+// __cxa_throw lets a traced run see where an exception comes from.
 #include <dlfcn.h>
 #include <malloc.h>
 
@@ -8,6 +9,25 @@
 #include <cstring>
 
 #include "adapters/quarantine.h"
+#include "oracle/isolate/tracer.h"
+
+namespace {
+
+template <class Function>
+Function* next_definition(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+// Under its own name it would clash with the compiler's declaration.
+extern "C" void interposed_throw(void* object, void* type, void (*destroy)(void*)) asm("__cxa_throw");
+
+extern "C" void interposed_throw(void* object, void* type, void (*destroy)(void*)) {
+  static auto* const next = next_definition<decltype(interposed_throw)>("__cxa_throw");
+  vmmref::tracer::see(vmmref::Sighting::Kind::thrown);
+  next(object, type, destroy);
+}
 
 // A sanitizer that is built in has its own.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -22,11 +42,6 @@
 #ifndef VMMREF_SANITIZED_HEAP
 
 namespace {
-
-template <class Function>
-Function* next_definition(const char* name) {
-  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
-}
 
 // Null while libraries are initialised at start-up. dlsym itself frees, so free cannot ask it, and
 // keeps the few chunks of that time.

@@ -12,15 +12,15 @@ namespace vmmref::cli {
 namespace {
 
 /// CLI11 would take the largest number for one that is too large.
-CLI::Validator whole_number(std::uint64_t least) {
-  const auto flaw = [least](const std::string& text) {
+CLI::Validator whole_number(std::uint64_t least, std::uint64_t most = UINT64_MAX) {
+  const auto flaw = [=](const std::string& text) {
     std::uint64_t value = 0;
     const char* last = text.data() + text.size();
     const auto [end, error] = std::from_chars(text.data(), last, value);
     const bool fits = error != std::errc::result_out_of_range && !text.starts_with('-');
-    return fits && (end != last || value >= least)
+    return fits && (end != last || (value >= least && value <= most))
                ? ""
-               : fmt::format("give a number from {} to {}", least, UINT64_MAX);
+               : fmt::format("give a number from {} to {}", least, most);
   };
   return {flaw, ""};
 }
@@ -56,9 +56,13 @@ void add_library_options(CLI::App& command, SubjectArguments& subject) {
       .add_option("--limits", subject.limits, "As in alignment=128,one-stream,lifo,abort-on-oom")
       ->type_name("STR")
       ->group(group);
-  command.add_option("--claims", subject.claims, "What else to hold it to, as in best-fit")
+  command.add_option("--claims", subject.claims, "What else to hold it to, as in best-fit,deterministic")
       ->type_name("WORDS")
       ->group(group);
+  command
+      .add_option("--max-waste", subject.max_waste,
+                  "An OOM with under 1/R of the device needed, which the reference avoids, is `waste`")
+      ->type_name("R");
 }
 
 void add_subject(CLI::App& command, SubjectArguments& subject, const std::string& flag) {
@@ -98,6 +102,10 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
   command->add_option("--programs", arguments.programs, "How many programs to run")
       ->type_name("N")
       ->check(whole_number(1));
+  command->add_option("-j,--jobs", arguments.jobs, "How many processes search")
+      ->type_name("N")
+      ->check(whole_number(1, 256))
+      ->capture_default_str();
   command->add_option("--seed", arguments.seed, "Repeat an earlier search")
       ->type_name("N")
       ->check(whole_number(0));
@@ -107,6 +115,9 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
       ->type_name("DIR")
       ->capture_default_str();
   command->add_option("--junit", arguments.junit, "Also write a JUnit report")->type_name("FILE");
+  command->add_option("--html", arguments.html, "Also write a page")->type_name("FILE");
+  command->add_option("--sarif", arguments.sarif, "Also write SARIF, for code scanning")->type_name("FILE");
+  arguments.version = VMMREF_VERSION;
   command
       ->add_option("--sweep", arguments.sweep,
                    "Generate nothing: fail each call, and each pair, of this program")
@@ -133,6 +144,8 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
   command->add_option("SUBJECT", arguments.subjects, "Each a subject, or SUBJECT@CONFIG")
       ->required();
   add_library_options(*command, arguments.library);
+  command->add_flag("--fail-on-avoidable-oom", arguments.fail_on_avoidable_oom,
+                    "Exit with 1 if a subject refuses a request that the reference serves");
   command->add_flag("--json", arguments.json, "Print one JSON object");
   return command->footer(
       "Example: vmmref compare job.pickle torch rmm@resource:arena --capacity 24GiB");
@@ -165,6 +178,18 @@ CLI::App* add_shrink(CLI::App& app, ShrinkArguments& arguments) {
   command->add_flag("--fuzz-input", arguments.fuzz_input,
                     "FILE is an input of the allocator's fuzzer");
   return command->footer("Example: vmmref shrink job.pickle --subject torch -o small.vmm");
+}
+
+CLI::App* add_regression(CLI::App& app, RegressionArguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("regression", "Write a finding as one file for your own test suite");
+  add_input(*command, arguments.input);
+  add_subject(*command, arguments.subject, "--subject");
+  command->add_option("-o,--out", arguments.out, "A .py file for unittest, or a .cpp for GoogleTest")
+      ->type_name("OUT")
+      ->required();
+  return command->footer(
+      "Example: vmmref regression vmmref-findings/no-leak.vmm --subject torch -o test_leak.py");
 }
 
 CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
@@ -231,6 +256,8 @@ int run(int argc, char** argv) {
   const CLI::App* compare_command = add_compare(app, compare_arguments);
   const CLI::App* explain_command = add_explain(app, explain_arguments);
   const CLI::App* shrink_command = add_shrink(app, shrink_arguments);
+  RegressionArguments regression_arguments;
+  const CLI::App* regression_command = add_regression(app, regression_arguments);
   RunArguments run_arguments;
   run_arguments.command = take_command(argc, argv);
   const CLI::App* run_command = add_run(app, run_arguments);
@@ -246,6 +273,7 @@ int run(int argc, char** argv) {
   if (compare_command->parsed()) return compare(compare_arguments);
   if (explain_command->parsed()) return explain(explain_arguments);
   if (shrink_command->parsed()) return shrink(shrink_arguments);
+  if (regression_command->parsed()) return regression(regression_arguments);
   if (run_command->parsed()) return run_on_stand_ins(run_arguments);
   std::fputs(app.help().c_str(), stderr);
   return kBadInput;

@@ -40,7 +40,10 @@ class OomShrinker {
     for (spare_ = spare / 2; keep_going_(); spare_ = spare_ / 2 / MiB * MiB) {
       body = shrink(
           body, [&](const Program& candidate) { return shows_it(candidate); }, keep_going_);
-      if (body.ops.size() <= kShortEnough || spare_ == 0) break;
+      // Where nothing is freed, rounding is all that there is to show.
+      const bool only_fills = std::ranges::all_of(
+          body.ops, [](const Op& op) { return std::holds_alternative<op::Alloc>(op); });
+      if (body.ops.size() <= (only_fills ? 2 : kShortEnough) || spare_ == 0) break;
     }
     return best_;
   }
@@ -67,7 +70,7 @@ class OomShrinker {
     program = normalized(program);
 
     const RunResult run = subject_(
-        program, {.thorough = false, .close = false, .stop_at_oom = true, .checked_ops = SIZE_MAX});
+        program, {.thorough = false, .close = false, .stop_at_oom = true, .reuse_process = true, .checked_ops = SIZE_MAX});
     if (run.oom_ops != std::vector{program.ops.size() - 1}) return false;
     if (!reference_serves(program, capacity_, kSmallestPageBytes)) return false;
     best_ = std::move(program);

@@ -49,11 +49,13 @@ constexpr std::array kReferenceCalls{Call::any,
 Generator::Generator(Choices& choices, const Profile& profile)
     : page_bytes_(profile.library ? choices.among(profile.library->units) : profile.page_bytes),
       for_library_(profile.library.has_value()) {
+  if (!profile.small_devices) choose_scale(choices, profile);
   choose_device(choices);
   for (std::uint64_t count = choices.below(4); count != 0 && !for_library_; --count) {
     header_.config += header_.config.empty() ? "" : ",";
     header_.config += choices.among(kTrialSettings);
   }
+  header_.claims = profile.claims;
   if (profile.config) header_.config = *profile.config;
   movable_share_ = choices.among(std::array<std::uint64_t, 5>{0, 4, 4, 3, 2});
   size_unit_ = page_bytes_ / 32 * choices.among(std::array<Bytes, 6>{16, 8, 4, 32, 12, 1});
@@ -67,10 +69,26 @@ Generator::Generator(Choices& choices, const Profile& profile)
   choose_mix(choices, profile);
 }
 
+/// A large device costs time for each of its pages, so it comes seldom.
+void Generator::choose_scale(Choices& choices, const Profile& profile) {
+  const Bytes usual = page_bytes_;
+  if (!profile.landmarks.empty() && choices.one_in(for_library_ ? 3 : 8)) {
+    const Bytes landmark = choices.among(profile.landmarks);
+    if (landmark > 512 * usual && !choices.one_in(for_library_ ? 4 : 16)) return;
+    landmark_bytes_ = landmark;
+    page_bytes_ *= std::max<Bytes>((landmark_bytes_ >> choices.below(4)) / usual, 1);
+  } else if (for_library_ && choices.one_in(256)) {
+    // Past 32 bits, and as large as a card is.
+    page_bytes_ *= std::max<Bytes>(choices.among(std::array{GiB, GiB, 12 * GiB}) / usual, 1);
+  }
+}
+
 void Generator::choose_device(Choices& choices) {
   header_.capacity_bytes =
       page_bytes_ * choices.among(std::array<Bytes, 9>{4, 2, 3, 5, 6, 8, 12, 16, 1});
   if (choices.one_in(8)) *header_.capacity_bytes += 1 * MiB;
+  header_.capacity_bytes =
+      std::min(*header_.capacity_bytes, std::max(kLargestGeneratedDeviceBytes, page_bytes_));
   room_bytes_ = *header_.capacity_bytes;
   MockConfig& driver = header_.driver;
   driver.descending_addresses = choices.one_in(4);
@@ -164,6 +182,11 @@ Bytes Generator::any_size(Choices& choices) const {
     return choices.among(std::array<Bytes, 10>{0, 1, capacity, capacity + 1, kMost, kMost - 1,
                                                kMost - page_bytes_ + 2, kMost / 2 + 1, 1 * TiB,
                                                kMost - 255});
+  }
+  if (landmark_bytes_ != 0 && choices.one_in(4)) {
+    const Bytes gap =
+        choices.among(std::array<Bytes, 6>{0, 1, 512, landmark_bytes_ / 64, landmark_bytes_ / 8, landmark_bytes_ / 2});
+    return choices.one_in(3) ? landmark_bytes_ - gap : landmark_bytes_ + gap;
   }
   if (choices.one_in(8)) return 1 + choices.below(1024);
   const Bytes most = choices.one_in(4) ? capacity : std::min(capacity / 3, 8 * size_unit_);

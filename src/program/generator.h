@@ -54,6 +54,7 @@ class Generator {
     bool deferred = false;
   };
 
+  void choose_scale(Choices& choices, const Profile& profile);
   void choose_device(Choices& choices);
   /// Narrows the device and the requests for somebody else's allocator.
   void choose_for_library(Choices& choices, const Profile& profile);
@@ -75,6 +76,8 @@ class Generator {
   op::Alloc alloc(Choices& choices, const LiveBlocks& live) const;
 
   Bytes page_bytes_;
+  /// The one of Profile::landmarks that the program is scaled to, or 0.
+  Bytes landmark_bytes_ = 0;
   Program header_;
   int devices_ = 1;
   StreamId streams_ = 1;
@@ -96,5 +99,7 @@ class Generator {
 };
 
 Program generate_program(Choices& choices, std::size_t length, const Profile& profile = {});
+/// Thousands of operations, and no fault.
+Program generate_long_program(Choices& choices, Profile profile);
 
 }  // namespace vmmref

@@ -28,12 +28,15 @@ enum class Invariant : std::uint8_t {
   no_leak,
   terminates,
   dry_run,
+  // Only on request.
+  waste,
+  deterministic,
 };
 
-inline constexpr std::array<std::string_view, 18> kInvariantNames{
+inline constexpr std::array<std::string_view, 20> kInvariantNames{
     "tiling",         "coalesced",  "free-index", "backing", "handles",     "best-fit",
     "disjoint",       "accessible", "contents",   "ordered", "legal-calls", "stats",
-    "failure-atomic", "honest-oom", "oom-report", "no-leak", "terminates",  "dry-run"};
+    "failure-atomic", "honest-oom", "oom-report", "no-leak", "terminates",  "dry-run", "waste", "deterministic"};
 
 inline std::string_view name_of(Invariant invariant) {
   return kInvariantNames.at(static_cast<std::size_t>(invariant));

@@ -1,7 +1,10 @@
 // The text form of a subject's limits and claims.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdlib>
 
 #include "program/statement.h"
 #include "vmmref/program.h"
@@ -24,6 +27,7 @@ constexpr auto kLimitWords = std::to_array<std::pair<std::string_view, bool Limi
 
 constexpr auto kClaimWords = std::to_array<std::pair<std::string_view, bool Claims::*>>({
     {"best-fit", &Claims::best_fit},
+    {"deterministic", &Claims::deterministic},
 });
 
 Statement words_in(std::string_view text) {
@@ -63,11 +67,25 @@ std::string to_text(const Limits& limits) {
   return flags_text(bytes ? "alignment=" + size_text(*bytes) : "", limits, kLimitWords);
 }
 
-Claims parse_claims(std::string_view text, const Claims& base) {
-  Statement line = words_in(text);
-  return with_flags(base, line, kClaimWords);
+double parse_max_waste(std::string_view text) {
+  constexpr double kMostWaste = 1e6;
+  const std::string number(text);
+  char* end = nullptr;
+  const double ratio = std::strtod(number.c_str(), &end);
+  if (end == number.data() + number.size() && ratio >= 1 && ratio <= kMostWaste) return ratio;
+  throw InputError("the most waste is a ratio from 1 to 1000000, such as 1.25, not " + quote(text));
 }
 
-std::string to_text(const Claims& claims) { return flags_text("", claims, kClaimWords); }
+Claims parse_claims(std::string_view text, const Claims& base) {
+  Statement line = words_in(text);
+  Claims claims = base;
+  if (const auto ratio = line.option("max-waste")) claims.max_waste = parse_max_waste(*ratio);
+  return with_flags(claims, line, kClaimWords);
+}
+
+std::string to_text(const Claims& claims) {
+  const double ratio = claims.max_waste;
+  return flags_text(ratio != 0 ? fmt::format("max-waste={}", ratio) : "", claims, kClaimWords);
+}
 
 }  // namespace vmmref

@@ -22,6 +22,11 @@ constexpr bool includes(FaultSet faults, Call call) {
          (faults == FaultSet::memory && (acquires(call) || gives_back(call) || call == Call::copy));
 }
 
+inline constexpr Bytes kLargestGeneratedDeviceBytes = 192 * GiB;
+
+/// The sizes that the numbers in any subject's settings may stand for.
+std::vector<Bytes> sizes_in_settings(std::string_view config);
+
 struct Profile {
   /// Somebody else's allocator, as a first look at it found it.
   struct Library {
@@ -40,8 +45,14 @@ struct Profile {
   Bytes page_bytes = MockDriver::kGranularityBytes;
   /// If set, every program has this configuration instead of a random one.
   std::optional<std::string> config{};
+  /// What the reference is held to, beyond the invariants.
+  Claims claims{};
   /// Unset for the reference.
   std::optional<Library> library{};
+  /// Sizes at which the subject may act differently. Some programs are scaled to one of them.
+  std::vector<Bytes> landmarks{};
+  /// Whether every device has only a few pages, whatever the landmarks.
+  bool small_devices = false;
 };
 
 }  // namespace vmmref

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include "program/text_file.h"
@@ -34,11 +35,13 @@ bool applies(Invariant invariant, const Check& check) {
 std::string junit_outcome(Invariant invariant, const Check& check, int& failures) {
   std::string details;
   bool failed = false;
-  for (const SavedFinding& saved : check.findings) {
-    if (saved.finding.violation.invariant != invariant) continue;
-    details += fmt::format("{}{}\n{}\n", saved.path, saved.accepted ? " (accepted)" : "",
-                           finding_file(saved.finding));
-    failed |= !saved.accepted;
+  for (const Cause& cause : check.causes()) {
+    for (const SavedFinding* saved : cause.findings) {
+      if (saved->finding.violation.invariant != invariant) continue;
+      details += fmt::format("{}{}\n{}\n", saved->path, saved->accepted ? " (accepted)" : "",
+                             finding_file(saved->finding));
+      failed |= !saved->accepted;
+    }
   }
   if (failed) {
     ++failures;
@@ -59,6 +62,41 @@ std::string junit_outcome(Invariant invariant, const Check& check, int& failures
 std::size_t Check::new_findings() const {
   return static_cast<std::size_t>(std::count_if(
       findings.begin(), findings.end(), [](const SavedFinding& saved) { return !saved.accepted; }));
+}
+
+std::vector<Cause> Check::causes() const {
+  std::vector<Cause> all;
+  for (const SavedFinding& saved : findings) {
+    auto cause = std::ranges::find(all, saved.finding.diagnosis.cause, &Cause::name);
+    if (cause == all.end()) cause = all.emplace(all.end());
+    cause->findings.push_back(&saved);
+  }
+  for (Cause& cause : all) {
+    std::ranges::stable_sort(cause.findings, {}, [](const SavedFinding* saved) {
+      return std::pair(saved->accepted, saved->finding.needs_fault());
+    });
+  }
+  std::ranges::stable_sort(all, {}, &Cause::needs_fault);
+  return all;
+}
+
+bool Cause::needs_fault() const {
+  return std::ranges::all_of(findings, [](auto* saved) { return saved->finding.needs_fault(); });
+}
+
+std::string Cause::remark() const {
+  return fmt::format("{}; needs {} injected fault{}", counted(findings.size(), "finding"),
+                     needs_fault() ? "an" : "no", is_accepted() ? "; accepted" : "");
+}
+
+std::string function_text(const Frame& frame) {
+  return frame.function.empty() ? short_name(frame) : frame.function;
+}
+
+std::string place_text(const Frame& frame) {
+  if (!frame.file.empty()) return fmt::format("{}:{}", frame.file, frame.line);
+  return fmt::format("({}+{:#x})", std::filesystem::path(frame.module).filename().string(),
+                     frame.offset);
 }
 
 std::vector<std::string> telling_calls(const Finding& finding) {
@@ -85,45 +123,68 @@ std::vector<std::string> telling_calls(const Finding& finding) {
   return lines;
 }
 
+std::string asides_text(const Finding& finding) {
+  std::string text;
+  if (!finding.recurs)
+    text += "# It did not happen again, so it may be a race. It is not shrunk.\n";
+  for (const Violation& other : finding.others)
+    text += fmt::format("# Also {}: {}\n", name_of(other.invariant), printable(other.message));
+  const std::vector<std::string> calls = telling_calls(finding);
+  if (!calls.empty()) text += "# Driver calls:\n";
+  for (const std::string& call : calls) text += "#   " + call + "\n";
+  return text;
+}
+
 std::string finding_file(const Finding& finding) {
   const Violation& violation = finding.violation;
   std::string text =
-      fmt::format("# {}: {}\n# At {}. {}\n", name_of(violation.invariant),
+      fmt::format("# {}: {}\n# At {}. Needs {} injected fault. Cause: {}\n", name_of(violation.invariant),
                   printable(violation.message), where(finding.program, violation),
-                  finding.needs_fault() ? "Needs an injected fault." : "Needs no injected fault.");
-  if (!finding.recurs)
-    text += "# It did not happen again, so it may be a race. It is not shrunk.\n";
-  for (const Violation& other : finding.others) {
-    text += fmt::format("# Also {}: {}\n", name_of(other.invariant), printable(other.message));
+                  finding.needs_fault() ? "an" : "no", finding.diagnosis.cause);
+  for (const auto& [what, frames] : finding.diagnosis.stacks) {
+    text += fmt::format("# {} at:\n", what);
+    for (const Frame& frame : frames) {
+      text += fmt::format("#   #{} {} {}\n", &frame - frames.data(), printable(function_text(frame)),
+                          printable(place_text(frame)));
+    }
   }
-  for (const std::string& call : telling_calls(finding)) text += "#   " + call + "\n";
-  return text + to_text(finding.program);
+  return text + asides_text(finding) + to_text(finding.program);
+}
+
+std::string verdict_text(const Check& check) {
+  const std::size_t count = check.new_findings();
+  std::string verdict = fmt::format("{} {}finding{} in", count == 0 ? "no" : std::to_string(count),
+                                    count == check.findings.size() ? "" : "new ", count == 1 ? "" : "s");
+  if (count == 0 && check.incomplete) verdict = "not finished, after";
+  const Scope& scope = check.scope;
+  const std::size_t causes = std::ranges::count(check.causes(), false, &Cause::is_accepted);
+  return fmt::format("{} {} programs and {} checked calls ({:.1f} s, {:.0f} calls a second, seed {}){}",
+                     verdict, scope.programs, scope.operations, check.seconds,
+                     static_cast<double>(scope.operations) / check.seconds, check.seed,
+                     causes == 0 ? "" : "; " + counted(causes, "cause"));
 }
 
 std::string check_text(const Check& check) {
+  // A terminal is no place for a program of thousands of operations.
+  constexpr int kMostLines = 120;
   std::string text;
-  for (const SavedFinding& saved : check.findings) {
-    text += fmt::format("{} {}, saved as {}\n", saved.accepted ? "Accepted" : "FINDING",
-                        saved.finding.id, printable(saved.path));
-    if (saved.accepted) continue;
-    const std::string file = finding_file(saved.finding);
-    for (std::string_view rest = file; !rest.empty();)
-      text += fmt::format("  {}\n", take_line(rest));
+  for (const Cause& cause : check.causes()) {
+    text += fmt::format("Cause {} ({})\n", cause.name(), cause.remark());
+    for (const SavedFinding* saved : cause.findings) {
+      text += fmt::format("{} {}, saved as {}\n", saved->accepted ? "Accepted" : "FINDING",
+                          saved->finding.id, printable(saved->path));
+      if (saved->accepted) continue;
+      const std::string file = finding_file(saved->finding);
+      std::string_view rest = file;
+      const bool is_first = saved == cause.findings.front();
+      for (int count = is_first ? kMostLines : 1; count != 0 && !rest.empty(); --count)
+        text += fmt::format("  {}\n", take_line(rest));
+      if (is_first && !rest.empty()) text += "  ...\n";
+    }
     text += "\n";
   }
-  const std::size_t count = check.new_findings();
-  const Scope& scope = check.scope;
-  const std::string verdict =
-      count == 0 && check.incomplete
-          ? "not finished, after"
-          : fmt::format("{} {}finding{} in", count == 0 ? "no" : std::to_string(count),
-                        count == check.findings.size() ? "" : "new ", count == 1 ? "" : "s");
-  return text + scope_text(scope) +
-         fmt::format(
-             "{}: {} {} programs and {} checked calls ({:.1f} s, {:.0f} calls a second, "
-             "seed {})\n",
-             printable(check.title), verdict, scope.programs, scope.operations, check.seconds,
-             static_cast<double>(scope.operations) / check.seconds, check.seed);
+  return fmt::format("{}{}{}: {}\n", text, scope_text(check.scope), printable(check.title),
+                     verdict_text(check));
 }
 
 std::string check_junit(const Check& check) {

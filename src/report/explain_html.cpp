@@ -11,19 +11,7 @@
 namespace vmmref {
 namespace {
 
-// Blue, amber and the text's own colour differ in lightness too, so no hue is needed to read it.
 constexpr std::string_view kPageStyle = R"(
-:root{color-scheme:light dark;--paper:#fff;--ink:#1b2026;--faint:#59636e;--rule:#dde2e7;
---live:#3f7cb8;--hole:#f5b133;--idle:#fbe6b8;--request:#8c1d5b}
-@media(prefers-color-scheme:dark){:root{--paper:#14181d;--ink:#e8ecf0;--faint:#9ba6b1;
---rule:#2e363f;--live:#376a9e;--hole:#e5a52e;--idle:#4f4225;--request:#ffb3dc}}
-body{margin:0 auto;max-width:60rem;padding:1.2rem 1rem 3rem;background:var(--paper);
-color:var(--ink);font:15px/1.45 system-ui,sans-serif;overflow-wrap:anywhere}
-h1{font-size:1.45rem;line-height:1.25;margin:.4rem 0 .6rem}
-h2{font-size:1.1rem;margin:1.8rem 0 .5rem;padding-top:.7rem;border-top:1px solid var(--rule)}
-h3{font-size:.9rem;margin:.7rem 0 0}
-p,ul{margin:.4rem 0}ul{padding-left:1.2rem}
-.faint,.legend,.axis,th{color:var(--faint);font-size:.85rem}
 .verdict{background:var(--ink);color:var(--paper);border-radius:4px;padding:.1rem .5rem;
 margin-right:.5rem;font-weight:600}
 .warnings{border-left:4px solid var(--hole);padding-left:1.6rem}
@@ -155,22 +143,18 @@ std::string map_section(const Explanation& of) {
 std::string explain_html(const Explanation& explanation) {
   const Explanation& of = explanation;
   std::string page = fmt::format(
-      R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"/>
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'"/>
-<meta name="viewport" content="width=device-width, initial-scale=1"/>
-<title>{0}: {1}</title><style>{2}</style></head><body>
-<p class="faint"><span class="verdict">{0}</span> {1} ({3}, device {4}, {5} events)</p>
-<h1>{6}</h1>
+      R"(<p class="faint"><span class="verdict">{0}</span> {1} ({2}, device {3}, {4} events)</p>
+<h1>{5}</h1>
 )",
-      name_of(of.verdict), escape_markup(of.path), kPageStyle, escape_markup(of.format), of.device,
+      name_of(of.verdict), escape_markup(of.path), escape_markup(of.format), of.device,
       of.events, escape_markup(of.headline));
   page += bullets("reasons", of.reasons) + bullets("warnings faint", of.warnings);
   if (!of.timeline.empty()) page += "<h2>Memory over time</h2>\n" + timeline_chart(of);
   page += map_section(of) + what_if_section(of);
   page += group_section("Small blocks that pin free memory", of.pinning);
   page += group_section("The largest live blocks", of.largest);
-  return page + other_oom_section(of.other_ooms) + "</body></html>\n";
+  return html_page(fmt::format("{}: {}", name_of(of.verdict), of.path), kPageStyle,
+                   page + other_oom_section(of.other_ooms));
 }
 
 }  // namespace vmmref

@@ -1,20 +1,13 @@
-// All of the JSON output, in one file because the library is slow to compile.
-#include <nlohmann/json.hpp>
-
+// What each command prints with --json.
 #include "report/check_report.h"
 #include "report/comparison.h"
 #include "report/explain_report.h"
+#include "report/json.h"
 #include "report/replay_report.h"
 #include "report/run_report.h"
 
 namespace vmmref {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string dump(const Json& json) {
-  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
-}
 
 Json located(const Program& program, std::size_t op_index, const std::string& message) {
   Json json{{"message", message}, {"where", where(program, op_index)}, {"operation", op_index + 1}};
@@ -66,6 +59,37 @@ Json with_scope(Json json, const Scope& scope) {
                                {"programs", excused.programs}});
   }
   return json;
+}
+
+Json frames_json(const std::vector<Frame>& frames) {
+  Json list = Json::array();
+  for (const Frame& frame : frames) {
+    list.push_back({{"function", function_text(frame)},
+                    {"file", frame.file.empty() ? Json() : Json(frame.file)},
+                    {"line", frame.file.empty() ? Json() : Json(frame.line)},
+                    {"module", frame.module},
+                    {"offset", frame.offset}});
+  }
+  return list;
+}
+
+Json finding_json(const SavedFinding& saved) {
+  const Finding& finding = saved.finding;
+  Json stacks = Json::array();
+  for (const auto& [what, frames] : finding.diagnosis.stacks)
+    stacks.push_back({{"what", what}, {"frames", frames_json(frames)}});
+  return {{"invariant", name_of(finding.violation.invariant)},
+          {"message", finding.violation.message},
+          {"program", saved.path},
+          {"id", finding.id},
+          {"cause", finding.diagnosis.cause},
+          {"accepted", saved.accepted},
+          {"needs_fault", finding.needs_fault()},
+          {"recurs", finding.recurs},
+          {"length", finding.program.ops.size()},
+          {"driver_calls", telling_calls(finding)},
+          {"stack", stacks.empty() ? Json::array() : stacks[0]["frames"]},
+          {"stacks", stacks}};
 }
 
 }  // namespace
@@ -187,17 +211,8 @@ std::string replay_json(const Replay& replay) {
 
 std::string check_json(const Check& check) {
   Json findings = Json::array();
-  for (const SavedFinding& saved : check.findings) {
-    const Finding& finding = saved.finding;
-    findings.push_back({{"invariant", name_of(finding.violation.invariant)},
-                        {"message", finding.violation.message},
-                        {"program", saved.path},
-                        {"id", finding.id},
-                        {"accepted", saved.accepted},
-                        {"needs_fault", finding.needs_fault()},
-                        {"recurs", finding.recurs},
-                        {"length", finding.program.ops.size()},
-                        {"driver_calls", telling_calls(finding)}});
+  for (const Cause& cause : check.causes()) {
+    for (const SavedFinding* saved : cause.findings) findings.push_back(finding_json(*saved));
   }
   Json unmodelled = Json::array();
   for (const auto& [what, programs] : check.scope.unmodelled) {

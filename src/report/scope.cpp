@@ -8,10 +8,6 @@
 namespace vmmref {
 namespace {
 
-std::string counted(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 /// Breaks between items, so that a terminal does not break within one.
 std::string listed(std::string line, const std::vector<std::string>& items) {
   constexpr std::size_t kColumns = 98;
@@ -39,6 +35,10 @@ std::string skipped_text(std::vector<Scope::Skipped> skipped) {
 }
 
 }  // namespace
+
+std::string counted(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
 void Scope::add(const RunResult& run) {
   ++programs;

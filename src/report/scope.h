@@ -42,6 +42,9 @@ struct Scope {
   std::uint64_t abandoned = 0;
 };
 
+/// "1 program", "2 programs".
+std::string counted(std::uint64_t count, std::string_view noun);
+
 Scope scope_of(const RunResult& run);
 /// What is not held against the subject after this call has failed.
 std::string excuse_text(Call call, Bytes most_bytes);

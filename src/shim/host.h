@@ -12,6 +12,8 @@ struct Host {
   void (*unmodelled)(const char* what) = nullptr;
   /// The mock threw TooManyCalls, which must not unwind through a C caller. Does not return.
   void (*too_many_calls)(const char* what) = nullptr;
+  /// If not null, it counts the calls of entry points.
+  std::uint64_t* entries = nullptr;
 };
 
 }  // namespace vmmref::shim

@@ -168,7 +168,7 @@ RunResult run_textbook(const std::string& body, const Twists& twists, bool thoro
 std::string found(const std::string& body, const Twists& twists = {}) {
   std::string ids;
   for (const Violation& each : run_textbook(body, twists).violations) {
-    ids += fmt::format("{}{}.{}@{}", ids.empty() ? "" : " ", name_of(each.invariant), each.cause,
+    ids += fmt::format("{}{}.{}@{}", ids.empty() ? "" : " ", name_of(each.invariant), each.way,
                        each.op_index);
   }
   return ids;

@@ -134,7 +134,7 @@ inline testing::AssertionResult finds(const RunResult& result, std::string_view 
   std::string all;
   for (const Violation& each : result.violations) {
     std::string own(name_of(each.invariant));
-    if (!each.cause.empty()) own += "." + each.cause;
+    if (!each.way.empty()) own += "." + each.way;
     if (own == id && each.message.find(words) != std::string::npos)
       return testing::AssertionSuccess();
     all += "\n  " + own + ": " + each.message;

@@ -3,11 +3,12 @@
 #include <filesystem>
 #include <random>
 
+#include "adapters/symbolizer.h"
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
 #include "oracle/search/campaign.h"
 #include "oracle/search/survey.h"
-#include "report/accepted.h"
+#include "oracle/search/accepted.h"
 #include "report/check_report.h"
 #include "trace/input.h"
 #include "vmmref/text.h"
@@ -50,11 +51,15 @@ CampaignOptions plan(const CheckArguments& arguments, const OpenSubject& subject
   const FaultSet faults = fault_set(arguments, subject);
   if (subject.is_reference) {
     options.profile = reference_profile(arguments);
+    options.profile.claims = header.claims;
   } else {
     header.limits.strict |= faults == FaultSet::all;
     options.profile = {.config = header.config, .library = survey(subject.execute, header)};
+    options.symbolize = addr2line_symbolizer();
   }
   options.profile.faults = faults;
+  options.profile.landmarks = sizes_in_settings(arguments.config.value_or(""));
+  options.jobs = arguments.jobs;
   if (arguments.sweep) options.only = header;
   return options;
 }
@@ -62,7 +67,7 @@ CampaignOptions plan(const CheckArguments& arguments, const OpenSubject& subject
 /// A subject that has been set up once may still refuse to be on a device of a few pages.
 Executor abandoning(const Executor& execute, const std::function<bool()>& give_up) {
   return [=](const Program& program, RunOptions options) {
-    options.give_up = give_up;
+    options.give_up = [&, own = options.give_up] { return give_up() || (own && own()); };
     try {
       if (!give_up()) return execute(program, options);
     } catch (const InputError&) {  // The report counts it.
@@ -110,6 +115,19 @@ std::string save(const Finding& finding, const std::filesystem::path& folder) {
   return path;
 }
 
+/// Which cause a finding has may depend on what else was found.
+void settle_causes(std::vector<SavedFinding>& findings, const Accepted& accepted) {
+  std::vector<const Finding*> all;
+  all.reserve(findings.size());
+  for (const SavedFinding& saved : findings) all.push_back(&saved.finding);
+  for (auto& [finding, path, is_accepted] : findings) {
+    const std::string cause = cause_among(finding, all);
+    if (cause == std::exchange(finding.diagnosis.cause, cause)) continue;
+    is_accepted |= accepted.has(finding);
+    write_file(path, finding_file(finding));
+  }
+}
+
 }  // namespace
 
 int check(const CheckArguments& arguments) {
@@ -118,7 +136,7 @@ int check(const CheckArguments& arguments) {
   if (std::isnan(seconds) || seconds < 0 || seconds > kMostSeconds)
     throw InputError(fmt::format("--seconds: give a number from 0 to {:.0f}", kMostSeconds));
   require_folder(arguments.out, true);
-  for (const std::optional<std::string>& file : {arguments.junit, arguments.accepted}) {
+  for (const std::optional<std::string>& file : {arguments.junit, arguments.html, arguments.sarif, arguments.accepted}) {
     if (file) require_folder_of(*file);
   }
   const OpenSubject subject = open_subject(arguments.subject);
@@ -136,7 +154,7 @@ int check(const CheckArguments& arguments) {
   };
   options.on_finding = [&](const Finding& finding) {
     std::erase_if(check.findings, [&](const SavedFinding& old) {
-      return covers(finding.id, old.finding.id) && std::remove(old.path.c_str()) == 0;
+      return finding.replaces(old.finding) && std::remove(old.path.c_str()) == 0;
     });
     check.findings.push_back({finding, save(finding, arguments.out), accepted.has(finding)});
   };
@@ -161,12 +179,13 @@ int check(const CheckArguments& arguments) {
   progress.clear();
 
   check.seconds = progress.seconds();
+  settle_causes(check.findings, accepted);
   check.incomplete = shortfall(arguments, check.scope, result);
   const bool has_findings = check.new_findings() != 0;
   if (has_findings && arguments.first) check.incomplete.reset();
   print_report(arguments.json ? check_json(check) : check_text(check));
   for (const auto& [finding, path, is_accepted] : check.findings) {
-    if (!is_accepted || finding.violation.signature.empty() || accepted.has(finding.id)) continue;
+    if (!is_accepted || finding.violation.signature.empty() || accepted.has(finding.id) || accepted.has(finding.diagnosis.cause)) continue;
     fmt::print(
         stderr,
         "note: the line that accepts {} accepts others like it too; put this id in its place\n",
@@ -179,6 +198,8 @@ int check(const CheckArguments& arguments) {
                check.scope.ended_early, check.scope.programs);
   }
   if (arguments.junit) write_file(*arguments.junit, check_junit(check));
+  if (arguments.html) write_file(*arguments.html, check_html(check));
+  if (arguments.sarif) write_file(*arguments.sarif, check_sarif(check, arguments.version));
   if (check.incomplete) {
     fmt::print(stderr, "{}: {}\n", has_findings ? "note" : "vmmref: this is no pass",
                *check.incomplete);

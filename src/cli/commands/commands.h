@@ -28,6 +28,7 @@ struct SubjectArguments {
   std::map<std::string, std::string> functions{};
   std::string limits{};
   std::string claims{};
+  std::optional<std::string> max_waste{};
 };
 
 struct ReplayArguments {
@@ -47,7 +48,12 @@ struct CheckArguments {
   std::optional<std::uint64_t> seed;
   std::optional<std::string> config;
   std::string out = "vmmref-findings";
+  std::uint64_t jobs = 1;
   std::optional<std::string> junit;
+  std::optional<std::string> html;
+  std::optional<std::string> sarif;
+  /// This command's, for the SARIF.
+  std::string version;
   std::optional<std::string> sweep;
   std::optional<std::string> faults;
   std::optional<std::string> accepted;
@@ -63,6 +69,7 @@ struct CompareArguments {
   std::vector<std::string> subjects;
   /// For those that are shared libraries. The name is not used.
   SubjectArguments library;
+  bool fail_on_avoidable_oom = false;
   bool json = false;
 };
 int compare(const CompareArguments& arguments);
@@ -85,6 +92,13 @@ struct ShrinkArguments {
   bool fuzz_input = false;
 };
 int shrink(const ShrinkArguments& arguments);
+
+struct RegressionArguments {
+  InputArguments input;
+  SubjectArguments subject;
+  std::string out;
+};
+int regression(const RegressionArguments& arguments);
 
 struct RunArguments {
   std::optional<std::string> capacity;

@@ -19,7 +19,7 @@ void add_contenders(const std::string& word, SubjectArguments library,
   std::error_code error;
   const std::size_t at = std::filesystem::exists(word, error) ? std::string::npos : word.rfind('@');
   const std::string name = word.substr(0, at);
-  if (is_peer(name) || name == "reference") library = {};
+  if (is_peer(name) || name == "reference") library = {.max_waste = library.max_waste};
   library.name = name;
   const OpenSubject subject = open_subject(library, Company::shared);
   if (at != std::string::npos) return contenders.push_back({subject, word.substr(at + 1)});
@@ -53,6 +53,8 @@ int compare(const CompareArguments& arguments) {
     require_modelled(result);
     sound &= result.violations.empty();
     comparison.rows.push_back({subject.title, program.config, std::move(result)});
+    sound &= !arguments.fail_on_avoidable_oom ||
+             avoidable_ooms(comparison.rows.back().result, comparison.reference()).empty();
   }
   progress.clear();
   print_report(arguments.json ? comparison_json(comparison) : comparison_text(comparison));

@@ -67,8 +67,14 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
     throw InputError(fmt::format("--{} names a function of a shared library, and {} is none",
                                  library.names.begin()->first, quote(name)));
   }
+  double max_waste = 0;
+  try {
+    if (arguments.max_waste) max_waste = parse_max_waste(*arguments.max_waste);
+  } catch (const InputError& error) {
+    throw InputError(std::string("--max-waste: ") + error.what());
+  }
   if (name == "reference")
-    return {name, in_process(reference_subject()), true, arguments.limits, arguments.claims};
+    return {name, in_process(reference_subject()), true, arguments.limits, arguments.claims, max_waste};
 
   std::string title = name;
   if (std::error_code error; is_peer(name)) {
@@ -91,6 +97,7 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
           false,
           arguments.limits,
           arguments.claims,
+          max_waste,
           name == "torch" || name.starts_with("torch:")};
 }
 
@@ -107,6 +114,7 @@ void apply_overrides(const InputArguments& arguments, const OpenSubject& subject
   } catch (const InputError& error) {
     throw InputError(std::string("--claims: ") + error.what());
   }
+  if (subject.max_waste != 0) program.claims.max_waste = subject.max_waste;
   if (subject.is_reference) {
     program.config = layered_config(program.config, arguments.config.value_or(""));
     return;

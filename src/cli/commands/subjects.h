@@ -13,9 +13,10 @@ struct OpenSubject {
   std::string title;
   Executor execute;
   bool is_reference = false;
-  /// From --limits and --claims.
+  /// From --limits, --claims and --max-waste.
   std::string limits{};
   std::string claims{};
+  double max_waste = 0;
   /// A snapshot's segments and settings mean something to it.
   bool is_torch = false;
 };
@@ -27,7 +28,7 @@ enum class Company { alone, shared };
 /// read.
 OpenSubject open_subject(const SubjectArguments& arguments, Company company = Company::alone);
 
-/// Applies --capacity, --limits, --claims and --config. The reference's settings lie over the
+/// Applies --capacity, --limits, --claims, --max-waste and --config. The reference's settings lie over the
 /// program's, key by key, and those over VMMREF_ALLOC_CONF. Another subject's replace the
 /// program's.
 void apply_overrides(const InputArguments& arguments, const OpenSubject& subject, Program& program);

@@ -41,9 +41,14 @@ void MockDriver::State::admit(CallRecord& record) {
   if (record.injected) ++faults_fired;
 }
 
+void MockDriver::State::note(Note made) {
+  notes.push_back(std::move(made));
+  if (note_observer) note_observer();
+}
+
 Result MockDriver::State::conclude(std::string_view name, const mock::Answer& answer) {
   if (answer.misuse != nullptr) {
-    notes.push_back({Note::Kind::misuse, std::string(name) + ": " + answer.misuse +
+    note({Note::Kind::misuse, std::string(name) + ": " + answer.misuse +
                                              " (the driver answers " + name_of(answer.result) +
                                              ")"});
   }
@@ -56,7 +61,7 @@ void MockDriver::State::note_race(std::string_view what, Address address, Bytes 
   std::ostringstream text;
   text << what << " of " << bytes << " bytes at 0x" << std::hex << address
        << " is not ordered after earlier work on that memory";
-  notes.push_back({Note::Kind::race, text.str()});
+  note({Note::Kind::race, text.str()});
 }
 
 MockDriver::MockDriver(const MockConfig& config) : state_(std::make_unique<State>(config)) {}
@@ -103,12 +108,17 @@ void MockDriver::finish_event(Event event) {
 
 void MockDriver::add_note(Note note) {
   const std::lock_guard lock(state_->mutex);
-  state_->notes.push_back(std::move(note));
+  state_->note(std::move(note));
 }
 
 void MockDriver::observe(std::function<void(const CallRecord&)> observer) {
   const std::lock_guard lock(state_->mutex);
   state_->observer = std::move(observer);
+}
+
+void MockDriver::observe_notes(std::function<void()> observer) {
+  const std::lock_guard lock(state_->mutex);
+  state_->note_observer = std::move(observer);
 }
 
 const MockConfig& MockDriver::config() const { return state_->config; }

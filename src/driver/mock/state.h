@@ -58,6 +58,7 @@ struct MockDriver::State {
 
   /// Sets the result if the call fails before it is looked at.
   void admit(CallRecord& record);
+  void note(Note made);
   /// Notes the misuse, if any.
   Result conclude(std::string_view name, const mock::Answer& answer);
   /// Queues a copy between ranges that are known to be accessible.
@@ -78,6 +79,7 @@ struct MockDriver::State {
   std::map<Address, mock::VectorClock> stream_ordered;
   std::uint64_t faults_fired = 0;
   std::function<void(const CallRecord&)> observer;
+  std::function<void()> note_observer;
   std::vector<Note> notes;
   std::vector<AddressRange> disturbed;
 };

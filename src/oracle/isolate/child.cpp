@@ -1,16 +1,14 @@
 // What happens in the child.
-#include <dlfcn.h>
-#include <execinfo.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <cstring>
 
-#include "oracle/isolate/child_process.h"
 #include "oracle/isolate/journal.h"
+#include "oracle/isolate/memory_image.h"
+#include "oracle/isolate/tracer.h"
 #include "oracle/run/interpreter.h"
 
 namespace vmmref {
@@ -21,15 +19,19 @@ using Ending = Journal::Ending;
 Journal* own_journal = nullptr;
 std::array<struct sigaction, NSIG> old_actions;
 
-[[noreturn]] void end_child(Ending ending, Journal::Entry entry = "") {
+void tell_parent(Ending ending, Journal::Entry entry) {
   own_journal->ending = own_journal->write(std::move(entry)) ? ending : Ending::host_is_short;
   // Wakes the parent, even if a child of the subject's holds the pipe open.
   std::ignore = write(STDERR_FILENO, "\n", 1);
+}
+
+[[noreturn]] void end_child(Ending ending, Journal::Entry entry = "") {
+  tell_parent(ending, std::move(entry));
   _exit(0);
 }
 
-/// Notes the first frame that is neither this one nor the C or C++ runtime's, as an offset in its
-/// library. Then whatever would have happened does: a sanitizer may have a handler too.
+/// Notes the subject's first frame. Then whatever would have happened does: a sanitizer may have a
+/// handler too.
 void note_crash(int signal, siginfo_t* info, void* /*context*/) {
   if (host_is_short()) end_child(Ending::host_is_short);
   own_journal->signal = signal;
@@ -40,25 +42,13 @@ void note_crash(int signal, siginfo_t* info, void* /*context*/) {
                                      ? Journal::kNoAddress
                                      : reinterpret_cast<std::uint64_t>(info->si_addr);
   }
-  std::array<void*, 32> frames{};
-  const int count = backtrace(frames.data(), frames.size());
-  bool is_below_signal = false;
-  for (int i = 0; i < count && own_journal->site == 0; ++i) {
-    Dl_info module{};
-    if (dladdr(frames[i], &module) == 0) continue;
-    const auto is = [&](const char* name) {
-      return std::strstr(module.dli_fname, name) != nullptr;
-    };
-    const bool is_runtime = is("/libc.so") || is("/libstdc++") || is("/libgcc_s");
-    if (is_below_signal && !is_runtime)
-      own_journal->site = static_cast<char*>(frames[i]) - static_cast<char*>(module.dli_fbase);
-    is_below_signal |= is_runtime;
-  }
+  own_journal->site = tracer::take_stack(*own_journal).frames[0].offset;
+  tracer::see_death();
   sigaction(signal, &old_actions[signal], nullptr);
   if (was_sent) raise(signal);
 }
 
-void set_up_process(int output) {
+void set_up_process(int output, std::span<char> spare_stack) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core{0, 0};
@@ -66,7 +56,6 @@ void set_up_process(int output) {
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(output, STDOUT_FILENO);
   dup2(output, STDERR_FILENO);
-  static std::array<char, 128 * KiB> spare_stack;
   const stack_t stack{.ss_sp = spare_stack.data(), .ss_flags = 0, .ss_size = spare_stack.size()};
   sigaltstack(&stack, nullptr);
   struct sigaction action {};
@@ -80,16 +69,8 @@ void set_up_process(int output) {
   });
 }
 
-}  // namespace
-
-void end_child_at_unmodelled(const char* what) { end_child(Ending::unmodelled, what); }
-void end_child_at_too_many_calls(const char* what) { end_child(Ending::too_many_calls, what); }
-
-// NOLINTNEXTLINE(bugprone-exception-escape): to terminate is better than to run the parent's code.
-void run_child(const Executor& inner, const Program& program, RunOptions options, Journal& journal,
-               int output) noexcept {
-  own_journal = &journal;
-  set_up_process(output);
+RunResult run_journalled(const Executor& inner, const Program& program, RunOptions options) {
+  Journal& journal = *own_journal;
   options.on_op = [&](std::size_t index) { journal.op_index = index; };
   options.on_added = [&](const Added& added) { journal.write(added); };
   options.on_step = [&](const Step& step) {
@@ -98,15 +79,67 @@ void run_child(const Executor& inner, const Program& program, RunOptions options
     journal.met_error = journal.met_oom =
         step.request.bytes > program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
     ++journal.steps;
+    tracer::set_in_step(true);
   };
   options.on_call = [&, log = std::exchange(options.log_calls, false)](const LoggedCall& call) {
     const Result result = call.record.result;
     journal.met_error |= result != Result::success && result != Result::not_ready;
     journal.met_oom |= result == Result::out_of_memory;
     if (log) journal.write(call);
+    tracer::see(Sighting::Kind::call, call.record);
   };
+  if (options.trace != RunOptions::Trace::nothing) {
+    tracer::start(journal, options.trace == RunOptions::Trace::all);
+    options.on_return = [] { tracer::set_in_step(false); };
+    options.on_note = [] { tracer::see(Sighting::Kind::note); };
+  }
+  return inner(program, options);
+}
+
+Order next_order() {
+  while (sem_wait(&own_journal->has_order) != 0) {
+  }
+  Order order = std::get<Order>(own_journal->read().at(0));
+  own_journal->used = 0;
+  return order;
+}
+
+/// Whatever a run allocates is gone, or forgotten, by the time that the image is put back.
+[[noreturn]] void serve(const Executor& inner, const Program& program, const RunOptions& options,
+                        const MemoryImage& image) {
+  const auto run = [&](const Program& next, const RunOptions& how) {
+    RunResult result = run_journalled(inner, next, how);
+    own_journal->stays = image.is_enough();
+    if (!own_journal->stays) end_child(Ending::finished, std::move(result));
+    tell_parent(Ending::finished, std::move(result));
+  };
+  for (run(program, options);;) {
+    image.restore();
+    const Order order = next_order();
+    run(order.program, order.options);
+  }
+}
+
+}  // namespace
+
+void end_child_at_unmodelled(const char* what) { end_child(Ending::unmodelled, what); }
+void end_child_at_too_many_calls(const char* what) {
+  tracer::see_death();
+  end_child(Ending::too_many_calls, what);
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): to terminate is better than to run the parent's code.
+void run_child(const Executor& inner, const Preparation& prepare, const Program& program,
+               const RunOptions& options, Journal& journal, int output) noexcept {
+  own_journal = &journal;
+  std::array<char, 128 * KiB> spare_stack;
+  set_up_process(output, spare_stack);
   try {
-    end_child(Ending::finished, inner(program, options));
+    if (!prepare) end_child(Ending::finished, run_journalled(inner, program, options));
+    MemoryImage image;
+    journal.is_resettable = prepare() && image.take();
+    if (!journal.is_resettable) _exit(0);
+    serve(inner, program, options, image);
   } catch (const InputError& error) {
     end_child(Ending::bad_input, error.what());
   } catch (const std::bad_alloc&) {

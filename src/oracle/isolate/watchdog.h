@@ -11,7 +11,7 @@ namespace vmmref {
 class Watchdog {
  public:
   struct Verdict {
-    const char* cause;
+    const char* way;
     const char* text;
   };
   static constexpr int kIntervalMs = 20;

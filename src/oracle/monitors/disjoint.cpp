@@ -22,7 +22,7 @@ struct DisjointMonitor final : Monitor {
             "block {} at {:#x} is not aligned to {} bytes", block.name, block.address,
             traits.alignment_bytes);
     app.for_each_in({block.address, block.end()}, [&](const Owned& other) {
-      require(&other == &block, Invariant::disjoint,
+      require(&other == &block, {Invariant::disjoint, "", block.address},
               "block {} ({} bytes at {:#x}) overlaps {} ({} bytes at {:#x})", block.name,
               block.request.bytes, block.address, other.name, other.request.bytes, other.address);
     });
@@ -31,7 +31,7 @@ struct DisjointMonitor final : Monitor {
   void check_unshared(const Owned& block) const {
     for (const AddressRange& alias : mock.aliases(block.address, block.request.bytes)) {
       app.for_each_in(alias, [&](const Owned& other) {
-        require(false, {Invariant::disjoint, "aliased"}, "blocks {} and {} share physical memory",
+        require(false, {Invariant::disjoint, "aliased", block.address}, "blocks {} and {} share physical memory",
                 block.name, other.name);
       });
     }

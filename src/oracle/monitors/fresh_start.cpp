@@ -94,8 +94,7 @@ std::unique_ptr<Monitor> watch_fresh_start(Watched& run, Invariant invariant) {
   return std::make_unique<FreshStartMonitor>(run, invariant);
 }
 
-void settle_doubts(const Program& program, RunResult& result,
-                   const std::function<RunResult(const Program&)>& execute) {
+void settle_doubts(const Program& program, RunResult& result, const RunTwin& execute) {
   const auto serves_last = [&](const Program& twin) {
     const RunResult run = execute(twin);
     return !run.stopped && run.errors == 0 &&
@@ -113,7 +112,7 @@ void settle_doubts(const Program& program, RunResult& result,
     const bool stuck = doubt.follows_fault && serves_last(twin);
     Violation violation = doubt.where;
     violation.invariant = stuck ? Invariant::failure_atomic : Invariant::honest_oom;
-    violation.cause = stuck ? "stuck" : "fresh";
+    violation.way = stuck ? "stuck" : "fresh";
     violation.message =
         fmt::format("with everything freed, finished and trimmed, a request for {} bytes {}",
                     doubt.request.bytes,

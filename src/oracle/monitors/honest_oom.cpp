@@ -16,11 +16,13 @@ struct HonestOomMonitor final : Monitor {
     }
     if (!step.is_request()) return;
     const bool trimmed = std::exchange(trimmed_, false);
-    if (is_oom(step.status) && !step.faulted && !mock.is_lost(step.device()))
+    if (is_oom(step.status) && !step.faulted && !mock.is_lost(step.device())) {
       refused_ = step.block->asked;
+      refusing_step_ = run.steps;
+    }
     if (step.block->asked != refused) return;
     count_judgement();
-    require(!step.placed(), {Invariant::honest_oom, trimmed ? "trim" : "retry"},
+    require(!step.placed(), {Invariant::honest_oom, trimmed ? "trim" : "retry", 0, refusing_step_},
             "a request for {} bytes failed, and succeeded {}", step.request.bytes,
             trimmed ? "after a trim" : "when it was simply made again");
   }
@@ -49,6 +51,7 @@ struct HonestOomMonitor final : Monitor {
   }
 
   std::optional<op::Probe> refused_;
+  std::uint64_t refusing_step_ = 0;
   bool trimmed_ = false;
 };
 

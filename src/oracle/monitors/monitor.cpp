@@ -7,7 +7,7 @@ MakeMonitor watch_terminates, watch_legal_calls, watch_ordered, watch_disjoint, 
     watch_failure_atomic, watch_accessible, watch_contents, watch_stats, watch_counts,
     watch_oom_report, watch_honest_oom, watch_fresh_start, watch_no_leak, watch_dry_run,
     watch_peaks, watch_listed_tiling, watch_listed_coalesced, watch_listed_index,
-    watch_listed_owners, watch_listed_sum, watch_listed_best_fit;
+    watch_listed_owners, watch_listed_sum, watch_listed_best_fit, watch_waste, watch_deterministic;
 
 std::span<const MonitorRow> monitor_rows() {
   using enum Invariant;
@@ -46,6 +46,8 @@ std::span<const MonitorRow> monitor_rows() {
       {honest_oom, watch_fresh_start, Harm::none},
       {no_leak, watch_no_leak, Harm::none, "trim"},
       {dry_run, watch_dry_run},
+      {waste, watch_waste, Harm::none},
+      {deterministic, watch_deterministic, Harm::none},
   });
   return kRows;
 }

@@ -22,6 +22,8 @@ struct Watched {
   /// The present step's operation, and how many the program has.
   std::size_t op_index = 0;
   std::size_t op_count = 0;
+  /// How many steps have begun.
+  std::uint64_t steps = 0;
   /// The insides after the present step, or null if they are not looked at.
   const Scene* scene = nullptr;
   /// What the subject gave after the present step, if it did: its statistics, and its blocks.
@@ -120,10 +122,15 @@ std::span<const MonitorRow> monitor_rows();
 /// Those of the monitors, and of the operations.
 std::vector<Need> all_needs();
 
+/// As in Violation.
 struct Charge {
-  constexpr Charge(Invariant broken, const char* way = "") : invariant(broken), cause(way) {}
+  constexpr Charge(Invariant broken, const char* how = "", Address block = 0,
+                   std::uint64_t blamed_step = 0)
+      : invariant(broken), way(how), address(block), step(blamed_step) {}
   Invariant invariant;
-  const char* cause;
+  const char* way;
+  Address address;
+  std::uint64_t step;
 };
 
 /// The arguments are formatted only if the claim is false.
@@ -131,7 +138,7 @@ template <class... Args>
 void require(bool holds, Charge charge, fmt::format_string<const Args&...> problem,
              const Args&... args) {
   if (!holds) [[unlikely]] {
-    throw Violation{charge.invariant, fmt::format(problem, args...), 0, charge.cause};
+    throw Violation{.invariant = charge.invariant, .message = fmt::format(problem, args...), .way = charge.way, .step = charge.step, .address = charge.address};
   }
 }
 

@@ -35,6 +35,7 @@ struct OomReportMonitor final : Monitor {
 
     // A report may leave out a pool for small blocks, which could serve a small request.
     if (!step.moved() && largest < MockDriver::kGranularityBytes) return;
+    refusing_step_ = run.steps;
     larger_ = step.block->asked;
     larger_->bytes = largest + 1;
     has_waited_ = step.moved() && !step.faulted;
@@ -53,7 +54,7 @@ struct OomReportMonitor final : Monitor {
     };
     require(
         step.moved() || std::any_of(step.calls.begin(), step.calls.end(), makes_room),
-        {Invariant::oom_report, "understated"},
+        {Invariant::oom_report, "understated", 0, refusing_step_},
         "after a request failed, the largest free block was given as {} bytes, but a larger one "
         "was there for the asking",
         step.request.bytes - 1);
@@ -61,6 +62,7 @@ struct OomReportMonitor final : Monitor {
 
   /// One byte more than the largest free block, right after a request has failed.
   std::optional<op::Probe> larger_;
+  std::uint64_t refusing_step_ = 0;
   bool has_waited_ = false;
 };
 

@@ -30,8 +30,11 @@ RunResult run_once(const Program& program, const Executor& execute, const RunOpt
   RunResult result = execute(program, options);
   RunOptions aside{.thorough = false, .gpu = options.gpu, .close = false};
   aside.patience = options.patience;
+  aside.reuse_process = options.reuse_process;
   aside.give_up = options.give_up;
-  settle_doubts(program, result, [&](const Program& twin) { return execute(twin, aside); });
+  const RunTwin run_twin = [&](const Program& twin) { return execute(twin, aside); };
+  for (const auto settle : {settle_doubts, settle_waste, settle_picks})
+    settle(program, result, run_twin);
   return result;
 }
 

@@ -30,6 +30,10 @@ struct RunOptions {
   std::chrono::milliseconds patience = std::chrono::seconds(20);
   /// For a child process: asked now and then.
   std::function<bool()> give_up{};
+  /// For a child process: whether it may be one that has made other runs, and has been reset.
+  bool reuse_process = false;
+  /// For a child process: what to put in RunResult::sightings. Most of all are frees of host memory.
+  enum class Trace { nothing, calls, all } trace = Trace::nothing;
   /// So many operations need no inside checks: an earlier run began with the same, or only the
   /// figures are wanted.
   std::size_t checked_ops = 0;
@@ -40,7 +44,21 @@ struct RunOptions {
   std::function<void(const Step&)> on_step{};
   std::function<void(const LoggedCall&)> on_call{};
   std::function<void(const Added&)> on_added{};
+  /// Likewise: a call to the subject has returned; the mock is noting something.
+  std::function<void()> on_return{};
+  std::function<void()> on_note{};
 };
+
+/// Whether the program is small enough for RunOptions::thorough in a search.
+inline bool is_cheap_to_watch(const Program& program) {
+  return program.ops.size() < 1000 && program.capacity_bytes.value_or(0) <= 16 * GiB;
+}
+
+/// A call may take longer where there are thousands of blocks.
+inline std::chrono::milliseconds patience_for(const Program& program,
+                                              std::chrono::milliseconds usual) {
+  return usual * std::min<int>(1 + static_cast<int>(program.ops.size() / 256), 16);
+}
 
 /// Runs a program once, on a fresh subject.
 using Executor = std::function<RunResult(const Program&, const RunOptions&)>;
@@ -50,9 +68,11 @@ Executor in_process(SubjectFactory factory);
 /// The program up to the violation, with the added operations written in.
 Program expanded(const Program& program, const Violation& violation);
 
-/// Makes a violation of the first doubt that runs of a fresh subject bear out.
-void settle_doubts(const Program& program, RunResult& result,
-                   const std::function<RunResult(const Program&)>& execute);
+/// Each makes a violation of the first doubt, refusal or pick that other runs bear out.
+using RunTwin = std::function<RunResult(const Program&)>;
+void settle_doubts(const Program& program, RunResult& result, const RunTwin& execute);
+void settle_waste(const Program& program, RunResult& result, const RunTwin& execute);
+void settle_picks(const Program& program, RunResult& result, const RunTwin& execute);
 
 /// Runs the program, and settles its doubts.
 RunResult run_once(const Program& program, const Executor& execute, const RunOptions& options);

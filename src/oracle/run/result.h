@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "oracle/run/sighting.h"
 #include "program/invariant.h"
 #include "vmmref/program.h"
 #include "vmmref/stats.h"
@@ -31,7 +32,7 @@ struct Violation {
   std::size_t op_index = 0;
   /// One word that tells this way of breaking the invariant from others. It is part of a finding's
   /// id, which users store, so it never changes.
-  std::string cause{};
+  std::string way{};
   /// All that had been added by then, and two of the RunOptions.
   std::vector<Added> added{};
   std::optional<Invariant> inquiry{};
@@ -39,6 +40,9 @@ struct Violation {
   /// What tells a crash or a hang from others: in any build of the subject, and in this one.
   std::string signature{};
   std::uint64_t site = 0;
+  /// The step that is to blame, counted from 1; and the block that it is about, or 0.
+  std::uint64_t step = 0;
+  Address address = 0;
 
   /// The added operation at which it happened, or null.
   const Op* added_op() const {
@@ -54,6 +58,25 @@ struct Doubt {
   Bytes memory_bytes = 0;
   Bytes address_bytes = 0;
   bool follows_fault = false;
+};
+
+/// A request that failed on a device with much room. Whether that is `waste` takes other runs.
+struct Refusal {
+  Violation where;
+  Bytes request_bytes = 0;
+  Bytes live_bytes = 0;
+  Bytes room_bytes = 0;
+};
+
+/// What a request got, in terms that do not depend on addresses.
+struct Pick {
+  std::size_t op_index = 0;
+  std::uint64_t step = 0;
+  /// Reservations and blocks of cuMemAlloc count from 1, as they are acquired. 0 if it failed.
+  std::uint64_t range = 0;
+  Bytes offset = 0;
+  /// In the run so far.
+  std::uint64_t driver_refusals = 0;
 };
 
 /// What the subject may keep, and leave out of its statistics, because this call failed.
@@ -97,6 +120,8 @@ struct RunCounts {
   /// Whether the run ended early. Somebody else's allocator goes on after a violation that harms no
   /// block, so that a slip in its statistics hides nothing worse.
   bool stopped = false;
+  /// Whether its process had made other runs, and been reset.
+  bool followed_reset = false;
   /// It was not started or was given up, so that it says nothing.
   bool abandoned = false;
   /// Whether all was freed and trimmed at the end, and nothing that was left had an excuse.
@@ -113,7 +138,10 @@ struct RunResult : RunCounts {
   std::vector<std::size_t> oom_ops{};
   /// In order, and at most one of each invariant.
   std::vector<Violation> violations{};
+  /// These three wait for run_once to settle them.
   std::vector<Doubt> doubts{};
+  std::vector<Refusal> refusals{};
+  std::vector<Pick> picks{};
   std::vector<Excuse> excuses{};
   std::vector<Remark> unmet{};
   /// The functions that some check needs and the subject does not have, as "free_space".
@@ -122,6 +150,9 @@ struct RunResult : RunCounts {
   std::optional<Remark> unmodelled{};
   /// The subject's driver calls, if they were asked for.
   std::vector<LoggedCall> calls{};
+  /// Of a traced run, and the paths of the libraries that their stacks are in.
+  std::vector<Sighting> sightings{};
+  std::vector<std::string> modules{};
 
   bool passed() const { return unmet.empty() && (violations.empty() || violation_expected); }
   bool violates(Invariant invariant) const {

@@ -11,7 +11,7 @@ bool has_function(const Interpreter& app, std::string_view name) {
   if (name == "stats") return has.stats;
   if (name == "record_stream") return has.record_stream;
   if (name == "pool_alloc") return has.pools;
-  if (name == "claims" && app.traits.claims != Claims{}) return true;
+  if (name == "claims" && app.traits.claims.best_fit) return true;
   return name.empty() || (name == "free_space" ? has.free_space : app.subject->has_function(name));
 }
 
@@ -27,6 +27,7 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions
   watched_.op_count = program.ops.size();
   watched_.add = [this](const auto& ops, const auto& go_on) { add(ops, go_on); };
   watched_.here = [this] { return here({}); };
+  app_.mock.observe_notes(options_.on_note);
   result_.capacity_bytes = app_.mock.config().capacity_bytes;
   result_.limits = app_.traits.limits;
   // Saved programs carry these limits, and this one changes nothing that a program does.
@@ -49,6 +50,7 @@ Violation Runner::here(Violation violation) const {
   violation.added = added_;
   violation.inquiry = options_.inquiry;
   violation.hasty = options_.hasty;
+  if (violation.step == 0) violation.step = watched_.steps;
   return violation;
 }
 
@@ -70,6 +72,7 @@ void Runner::tell(Hook&& hook, const Scene* scene) {
 }
 
 void Runner::begin(Step& step) {
+  ++watched_.steps;
   if (options_.on_op) options_.on_op(op_index_);
   if (options_.on_step) options_.on_step(step);
   if (op_index_ >= options_.checked_ops) inspector_.before(step);
@@ -77,6 +80,7 @@ void Runner::begin(Step& step) {
 }
 
 void Runner::end(Step& step) {
+  if (options_.on_return) options_.on_return();
   result_.operations += step.interrupted ? 0 : 1;
   excuses_.grant(step, result_.excuses);
   watched_.op_index = op_index_;

@@ -22,7 +22,7 @@ op::Probe request_of(const Op& op) {
 /// Larger than any device, where arithmetic goes wrong and not allocation.
 bool is_huge(const Op& op) { return request_of(op).bytes >= TiB; }
 bool is_in_pool(const Op& op) { return request_of(op).pool != 0; }
-bool is_hang(const Violation& v) { return v.cause == "hang" || v.cause == kAsleep; }
+bool is_hang(const Violation& v) { return v.way == "hang" || v.way == kAsleep; }
 
 bool has_op(const Program& program, bool (*test)(const Op&)) {
   return std::any_of(program.ops.begin(), program.ops.end(), test);
@@ -40,9 +40,13 @@ std::set<std::string_view> parts_of(std::string_view id) {
 
 bool Finding::needs_fault() const { return has_op(program, is_fault); }
 
+bool Finding::replaces(const Finding& old) const {
+  return covers(id, old.id) && (id != old.id || diagnosis.cause == old.diagnosis.cause);
+}
+
 std::string finding_id(const Violation& violation, const Program& program) {
   std::string id(name_of(violation.invariant));
-  if (!violation.cause.empty()) id += "." + violation.cause;
+  if (!violation.way.empty()) id += "." + violation.way;
   if (!violation.signature.empty()) id += "." + violation.signature;
   if (has_op(program, is_in_pool)) id += ".pool";
   if (has_op(program, is_huge)) id += ".huge";
@@ -54,9 +58,7 @@ std::string finding_id(const Violation& violation, const Program& program) {
   return id;
 }
 
-bool covers(std::string_view known, std::string_view id) {
-  const bool names_a_call = known.starts_with("ordered.cu") || known.starts_with("legal-calls.cu");
-  if (known.find('+') == std::string_view::npos && !names_a_call) return known == id;
+bool needs_no_more(std::string_view known, std::string_view id) {
   const std::set<std::string_view> has = parts_of(known);
   const std::set<std::string_view> wants = parts_of(id);
   return std::includes(wants.begin(), wants.end(), has.begin(), has.end()) &&
@@ -65,21 +67,103 @@ bool covers(std::string_view known, std::string_view id) {
          });
 }
 
-std::optional<Finding> Reducer::attempt(const Program& program, bool alone, bool finally) const {
-  RunOptions options{.thorough = program.ops.size() < 1000, .log_calls = finally, .close = !alone};
+bool covers(std::string_view known, std::string_view id) {
+  const bool names_a_call = known.starts_with("ordered.cu") || known.starts_with("legal-calls.cu") ||
+                            known.find('+') != std::string_view::npos;
+  return names_a_call ? needs_no_more(known, id) : known == id;
+}
+
+const std::string& cause_among(const Finding& finding, std::span<const Finding* const> all) {
+  const std::string& own = finding.diagnosis.cause;
+  const std::string_view place = std::string_view(own).substr(own.find('@'));
+  const auto includes_it = [&](const Finding* other) {
+    const std::string_view cause = other->diagnosis.cause;
+    if (other->needs_fault()) return false;
+    // A figure, a choice or a hang that is wrong on a healthy driver is so after a failed call too.
+    if (finding.needs_fault()) {
+      return needs_no_more(other->id, finding.id) &&
+             (cause.starts_with("stats") || cause.starts_with("best-fit") ||
+              cause.starts_with("terminates.hang"));
+    }
+    // Whether the driver is asked before a request is refused makes no other fault.
+    if (own.starts_with("honest-oom") && place == "@any" && other->diagnosis.names_a_function())
+      return cause.starts_with(own.substr(0, own.find('@') + 1));
+    // Work that is not waited for spoils contents; and a cache that is never dropped starves a pool.
+    return cause.ends_with(place) &&
+           ((own.starts_with("contents@") && cause.starts_with("ordered@") && place != "@any") ||
+            (finding.id == "honest-oom.fresh.pool" && other->id == "honest-oom.trim"));
+  };
+  const auto general = std::ranges::find_if(all, includes_it);
+  return general != all.end() ? (*general)->diagnosis.cause : own;
+}
+
+RunOptions Reducer::run_options(const Program& program, bool alone) const {
+  RunOptions options{.thorough = is_cheap_to_watch(program), .close = !alone};
   if (!alone) options.inquiry = violation_.inquiry;
   options.patient = patient_;
-  options.hasty = violation_.hasty && !finally;
-  options.patience = is_hang(violation_) ? kShrinkingPatience : 8 * kShrinkingPatience;
-  if (finally)
-    options.patience = violation_.cause == kAsleep ? kLongestHonestSleep : std::chrono::seconds(2);
-  RunResult run = run_once(program, execute_, options);
-  const auto found = std::find_if(run.violations.begin(), run.violations.end(), [&](auto& each) {
-    return each.invariant == violation_.invariant && each.cause == violation_.cause &&
+  options.hasty = violation_.hasty;
+  options.reuse_process = options_.reuse_process;
+  options.patience = patience_for(program, kShrinkingPatience * (is_hang(violation_) ? 1 : 8));
+  return options;
+}
+
+std::vector<Violation>::const_iterator Reducer::own_in(const RunResult& run) const {
+  return std::ranges::find_if(run.violations, [&](const Violation& each) {
+    return each.invariant == violation_.invariant && each.way == violation_.way &&
            each.signature == violation_.signature && each.site == violation_.site;
   });
+}
+
+Diagnosis Reducer::first_diagnosis(const Program& program) const {
+  RunOptions options = run_options(program, false);
+  options.trace = RunOptions::Trace::calls;
+  const RunResult run = run_once(program, execute_, options);
+  const auto own = own_in(run);
+  return own != run.violations.end() ? diagnose(run, *own, options_.symbolize)
+                                     : diagnose({}, violation_, {});
+}
+
+/// A fault may show sooner, or more plainly, in a program that is a little different: one that asks
+/// again after an OOM, tidies up in place of its last operation, or frees nothing.
+Diagnosis Reducer::diagnosis(const Finding& finding) const {
+  const Program& program = finding.program;
+  RunOptions options = run_options(program, finding.violation.added.empty());
+  options.trace = RunOptions::Trace::all;
+  options.hasty = false;
+  const RunResult run = options_.symbolize ? run_once(program, execute_, options) : RunResult{};
+  const auto own = own_in(run);
+  if (own == run.violations.end()) return diagnose({}, violation_, {});
+  Diagnosis diagnosed = diagnose(run, *own, options_.symbolize);
+  if (finding.needs_fault() || is_hang(violation_) || program.ops.empty() ||
+      !diagnosed.cause.starts_with(name_of(violation_.invariant)))
+    return diagnosed;
+  const auto shows_in = [&](const Program& relative, std::optional<Invariant> inquiry) {
+    options.inquiry = inquiry;
+    options.close = false;
+    const auto cause = cause_in_relative(execute_(normalized(relative), options), *own, options_.symbolize);
+    if (cause) diagnosed.cause = *cause;
+    return cause.has_value();
+  };
+  Program tidied = program;
+  tidied.ops.back() = op::Maintain{};
+  Program unfreed = program;
+  std::erase_if(unfreed.ops, [](const Op& op) { return std::holds_alternative<op::Free>(op); });
+  (void)(shows_in(tidied, {}) || shows_in(program, Invariant::oom_report) ||
+         shows_in(program, Invariant::honest_oom) || shows_in(unfreed, {}));
+  return diagnosed;
+}
+
+std::optional<Finding> Reducer::attempt(const Program& program, bool alone, bool finally) const {
+  RunOptions options = run_options(program, alone);
+  if (finally) {
+    options.log_calls = true;
+    options.hasty = options.reuse_process = false;
+    options.patience = violation_.way == kAsleep ? kLongestHonestSleep : patience_for(program, std::chrono::seconds(2));
+  }
+  RunResult run = run_once(program, execute_, options);
+  const auto found = own_in(run);
   if (found == run.violations.end()) return std::nullopt;
-  const Violation violation = std::move(*found);
+  const Violation violation = *found;
   run.violations.erase(found);
   return Finding{violation, program, std::move(run.calls), std::move(run.violations)};
 }
@@ -108,11 +192,14 @@ Program Reducer::essentials(Program program,
 }
 
 Program Reducer::shrunk(const Program& program, bool alone) const {
+  std::uint64_t spent = 0;
+  const auto keep_going = [&] { return spent < options_.budget && options_.keep_going(); };
   const auto still_fails = [&](const Program& candidate) {
+    spent += candidate.ops.size();
     return (!options_.keep_config || candidate.config == program.config) &&
            attempt(candidate, alone);
   };
-  return (alone ? prune : shrink)(program, still_fails, options_.keep_going);
+  return (alone ? prune : shrink)(program, still_fails, keep_going);
 }
 
 /// A fault may only have kept an operation from happening, or have stood in for a real shortage.
@@ -156,7 +243,7 @@ std::optional<Finding> Reducer::finding(const Program& program) const {
   // The checks' own operations follow the program as it shrinks. Then they become part of it.
   const Program first = shrunk(program, false);
   std::optional<Finding> found = attempt(without_needless_faults(first), false, true);
-  if (!found && (is_hang(violation_) || (violation_.hasty && violation_.cause == "growth")))
+  if (!found && (is_hang(violation_) || (violation_.hasty && violation_.way == "growth")))
     return std::nullopt;
   if (!found) found = {.violation = violation_, .program = program, .recurs = false};
   if (found->recurs && !found->violation.added.empty()) {
@@ -165,6 +252,7 @@ std::optional<Finding> Reducer::finding(const Program& program) const {
     std::optional<Finding> alone = attempt(whole, true, !is_hang(violation_));
     if (alone) found = {alone->violation, whole, alone->calls, found->others};
   }
+  found->diagnosis = diagnosis(*found);
   found->id = finding_id(found->violation, found->program);
   found->former_id = finding_id(violation_, first);
   return found;

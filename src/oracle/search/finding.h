@@ -2,6 +2,7 @@
 #pragma once
 
 #include "oracle/run/execute.h"
+#include "oracle/search/diagnosis.h"
 
 namespace vmmref {
 
@@ -17,8 +18,11 @@ struct Finding {
   std::string id{}, former_id{};
   /// False if it did not happen again, as a race may not. It is then not shrunk.
   bool recurs = true;
+  Diagnosis diagnosis{};
 
   bool needs_fault() const;
+  /// Whether it is the same as `old`, or covers it.
+  bool replaces(const Finding& old) const;
 };
 
 /// The invariant, then what the failure needs, then the calls that are made to fail:
@@ -26,8 +30,13 @@ struct Finding {
 /// wording.
 std::string finding_id(const Violation& violation, const Program& program);
 
-/// Whether `id` is `known`; or, if that names a call, is the same with more that it needs.
+/// Whether `id` is `known` with the same needs or more.
+bool needs_no_more(std::string_view known, std::string_view id);
+/// The same if `known` names a call. Else they must be equal.
 bool covers(std::string_view known, std::string_view id);
+
+/// Its own cause, unless it is a special case of what one of the others shows.
+const std::string& cause_among(const Finding& finding, std::span<const Finding* const> all);
 
 /// Reduces programs for as long as they break one invariant in one way.
 class Reducer {
@@ -36,6 +45,11 @@ class Reducer {
     /// Whether the program's settings must stay as they are.
     bool keep_config = false;
     std::function<bool()> keep_going = [] { return true; };
+    Symbolizer symbolize{};
+    /// For all runs but those that confirm the result.
+    bool reuse_process = true;
+    /// How many operations each pass of shrinking may run.
+    std::uint64_t budget = UINT64_MAX;
   };
 
   Reducer(const Executor& execute, Violation violation, Options options)
@@ -46,8 +60,13 @@ class Reducer {
   Program essentials(Program program, const std::function<bool(const Program&)>& is_known) const;
   /// Unset for a hang that was only a long sleep or computation, and for growth that has a bound.
   std::optional<Finding> finding(const Program& program) const;
+  /// From one traced run of a program that is not shrunk, so its cause may be off.
+  Diagnosis first_diagnosis(const Program& program) const;
 
  private:
+  Diagnosis diagnosis(const Finding& finding) const;
+  RunOptions run_options(const Program& program, bool alone) const;
+  std::vector<Violation>::const_iterator own_in(const RunResult& run) const;
   /// Runs it briefly or, if `finally`, with patience and a log. If `alone`, nothing is added to it.
   std::optional<Finding> attempt(const Program& program, bool alone, bool finally = false) const;
   Program shrunk(const Program& program, bool alone) const;

@@ -61,11 +61,39 @@ class Shrinker {
     bool progress = false;
     for (std::size_t chunk = std::bit_floor(most); chunk != 0; chunk /= 2) {
       for (std::size_t end = best_.ops.size(); end != 0; end -= std::min(chunk, end)) {
-        progress |=
-            attempt([&](Program& program) { erase_ops(program, end - std::min(chunk, end), end); });
+        const std::size_t begin = end - std::min(chunk, end);
+        progress |= attempt([&](Program& program) { erase_ops(program, begin, end); }) ||
+                    fold_ballast(begin, end);
       }
     }
     return progress;
+  }
+
+  /// A run of allocations may only fill the device, by as much as they ask for or by a page each.
+  /// Then the device can shrink by that, or they can be one block.
+  bool fold_ballast(std::size_t begin, std::size_t end) {
+    constexpr Bytes kPage = MockDriver::kGranularityBytes;
+    const Bytes capacity = best_.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+    Bytes asked = 0;
+    Bytes pages = 0;
+    if (end - begin < 2 || end > best_.ops.size()) return false;
+    for (const Op& op : std::span(best_.ops).subspan(begin, end - begin)) {
+      const auto* alloc = std::get_if<op::Alloc>(&op);
+      if (alloc == nullptr || alloc->bytes > capacity) return false;
+      asked += alloc->bytes;
+      pages += (alloc->bytes + kPage - 1) / kPage;
+    }
+    return std::ranges::any_of(std::array{asked, pages * kPage}, [&](Bytes bytes) {
+      const auto shrink_device = [&](Program& program) {
+        program.capacity_bytes = capacity - bytes / MiB * MiB;
+        erase_ops(program, begin, end);
+      };
+      const auto merge = [&](Program& program) {
+        std::get<op::Alloc>(program.ops[begin]).bytes = bytes;
+        erase_ops(program, begin + 1, end);
+      };
+      return bytes < capacity && ((bytes >= MiB && attempt(shrink_device)) || attempt(merge));
+    });
   }
 
   bool simplify_header() {
@@ -111,7 +139,11 @@ class Shrinker {
           erase_ops(program, i, i + 1);
         });
       };
-      bool done = without([&](Program& program) { *program.capacity_bytes -= bytes / MiB * MiB; });
+      const auto with_less = [&](Bytes less) {
+        return less < best_.capacity_bytes &&
+               without([&](Program& program) { *program.capacity_bytes -= less; });
+      };
+      bool done = with_less(bytes / MiB * MiB) || with_less((bytes + 2 * MiB - 1) & -(2 * MiB));
       for (std::size_t j = i, hosts = 0; !done && j-- != 0 && hosts < kMostHosts;) {
         if (!std::holds_alternative<op::Alloc>(best_.ops[j])) continue;
         ++hosts;

@@ -68,6 +68,7 @@ Result run_entry(Needs needs, Result (*body)(const void*, World&), const void* c
     self.standalone = std::make_unique<Standalone>();
     self.world = std::make_unique<World>(*self.standalone);
   }
+  if (self.world->host.entries != nullptr) ++*self.world->host.entries;
   if (needs == Needs::initialisation && !self.world->initialised) return kNotInitialized;
   const Result result = run_body(*self.world, body, closure);
   if (self.standalone) self.standalone->update_record();

@@ -15,8 +15,9 @@ class Accepted {
   /// Reads the text form (docs/check.md). Throws InputError, which names the line.
   explicit Accepted(std::string_view text);
 
+  /// For an id or a cause.
   bool has(const std::string& id) const;
-  /// Also goes by the ids that it had before crashes and hangs were told apart, and before a fault
+  /// Goes by its cause and its id, and by the ids that it had before crashes and hangs were told apart, and before a fault
   /// was found to be needless.
   bool has(const Finding& finding) const;
   void add(const Finding& finding);

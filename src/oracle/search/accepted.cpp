@@ -1,4 +1,4 @@
-#include "report/accepted.h"
+#include "oracle/search/accepted.h"
 
 #include <fnmatch.h>
 
@@ -23,6 +23,13 @@ void read_version(Statement& line) {
 std::string read_pattern(Statement& line) {
   const std::string_view word = line.word("");
   std::string pattern = lower_case(word);
+  const std::size_t at = pattern.find('@');
+  if (at != std::string::npos) {
+    if (at != 0 && at + 1 != pattern.size() &&
+        pattern.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.+*@:~") == std::string::npos)
+      return pattern;
+    throw InputError(quote(word) + " is not a cause, such as no-leak@Pool::grow");
+  }
   const std::size_t end = pattern.find_first_of(".+*");
   const std::string head = pattern.substr(0, end);
   const bool is_open = end != std::string::npos && pattern[end] == '*';
@@ -61,11 +68,14 @@ Accepted::Accepted(std::string_view text) : text_(normalize_text(text)) {
 bool Accepted::has(const std::string& id) const {
   const std::string lower = lower_case(id);
   return std::any_of(patterns_.begin(), patterns_.end(), [&](const std::string& pattern) {
-    return covers(pattern, lower) || fnmatch(pattern.c_str(), lower.c_str(), 0) == 0;
+    // A line is for ids or for causes.
+    return (pattern.find('@') == pattern.npos) == (id.find('@') == id.npos) &&
+           (covers(pattern, lower) || fnmatch(pattern.c_str(), lower.c_str(), 0) == 0);
   });
 }
 
 bool Accepted::has(const Finding& finding) const {
+  if (!finding.diagnosis.cause.empty() && has(finding.diagnosis.cause)) return true;
   const std::string mark = "." + finding.violation.signature;
   for (std::string id : {finding.id, finding.former_id}) {
     if (has(id)) return true;

@@ -1,0 +1,29 @@
+// Takes the subject's stacks in a child process. Until start(), the hooks do nothing.
+#pragma once
+
+#include "oracle/run/sighting.h"
+
+namespace vmmref {
+struct Journal;
+}
+
+namespace vmmref::tracer {
+
+/// Safe in a signal handler, and needs no start(). For a subject that is part of this executable,
+/// it has only the frame that a signal interrupted.
+RawStack take_stack(Journal& journal);
+
+/// Unless `sees_all`, it leaves out entries and frees of host memory.
+void start(Journal& journal, bool sees_all);
+/// A step's call to the subject begins, or has returned.
+void set_in_step(bool in_step);
+void see(Sighting::Kind kind, const CallRecord& call = {});
+/// Keeps the present stack as that of the child's end.
+void see_death();
+/// This exported function is about to be called.
+void see_entry(std::string_view name, void* function);
+void see_host_free(const void* chunk);
+/// The chunk has been misused since it was freed.
+void blame_host_free(const void* chunk);
+
+}  // namespace vmmref::tracer

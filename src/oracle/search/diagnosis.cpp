@@ -1,0 +1,203 @@
+#include "oracle/search/diagnosis.h"
+
+#include <filesystem>
+
+#include "oracle/search/evidence.h"
+#include "program/text_file.h"
+
+namespace vmmref {
+namespace {
+
+/// With no template arguments, parameters, return type or lambdas.
+std::string qualified_name(std::string_view function) {
+  std::string name;
+  int depth = 0;
+  for (const char c : function.substr(0, function.find("operator"))) {
+    depth += std::string_view("<([{").find(c) != std::string_view::npos ? 1 : 0;
+    if (depth == 0) name += c;
+    depth -= depth > 0 && std::string_view(">)]}").find(c) != std::string_view::npos ? 1 : 0;
+  }
+  for (const std::string_view tail : {" const", "::::"}) {
+    for (std::size_t at = name.find(tail); at != std::string::npos; at = name.find(tail))
+      name.erase(at, tail == "::::" ? 2 : tail.size());
+  }
+  name.erase(name.find_last_not_of(": &") + 1);
+  name.erase(0, name.rfind(' ') + 1);
+  return name.erase(0, name.find_first_not_of(":*&"));
+}
+
+bool is_standard_library(const Frame& frame) {
+  const std::string name = qualified_name(frame.function);
+  return name.starts_with("std::") || name.starts_with("__g") ||
+         frame.file.find("/include/c++/") != std::string::npos;
+}
+
+/// Whether its name says that it only reports what has gone wrong in its caller.
+bool is_reporter(const Frame& frame) {
+  const std::string name = lower_case(short_name(frame));
+  const std::string own = name.substr(name.rfind(':') + 1);
+  return std::ranges::any_of(
+      std::array{"check", "assert", "fail", "abort", "die", "panic", "fatal", "throw", "terminate"},
+      [&](const char* word) { return own.find(word) != std::string::npos; });
+}
+
+/// Whether the one may be what the other comes from, if they show together.
+bool explains(const Violation& root, const Violation& sign) {
+  using enum Invariant;
+  const auto sign_is = [&](std::initializer_list<Invariant> list) {
+    return std::ranges::count(list, sign.invariant) != 0;
+  };
+  switch (root.invariant) {
+    case disjoint:
+      return root.way.empty() && sign_is({ordered});
+    case honest_oom:
+      return root.way == "retry" && sign.way == "trim";
+    case no_leak:
+      return sign_is({honest_oom, waste});
+    case coalesced:
+      return sign_is({best_fit, oom_report, honest_oom, waste});
+    case handles:
+    case tiling:
+    case free_index:
+    case oom_report:
+      // Wrong books lead to wrong blocks, and to wrong answers about them.
+      return (root.invariant == handles && sign_is({no_leak})) || sign.way == "cuMemcpyDtoDAsync" ||
+             (root.invariant != sign.invariant &&
+              sign_is({coalesced, free_index, handles, best_fit, disjoint, accessible, contents,
+                       ordered, oom_report, honest_oom, waste})) ||
+             (root.invariant == free_index && sign_is({tiling}));
+    default:
+      return false;
+  }
+}
+
+/// A run's violations are in the order in which they were raised.
+const Violation& root_of(const RunResult& run, const Violation& violation) {
+  for (const Violation& other : run.violations) {
+    const bool is_before =
+        other.step < violation.step || (other.step == violation.step && &other < &violation);
+    // Figures only reflect what has happened.
+    const bool spoils_figures = violation.invariant == Invariant::stats &&
+                                other.step == violation.step && &other != &violation;
+    if (spoils_figures || (is_before && explains(other, violation))) return root_of(run, other);
+  }
+  return violation;
+}
+
+/// The invariant, and the way in which it broke where one fault seldom breaks it in several.
+std::string what_broke(const Violation& violation) {
+  using enum Invariant;
+  const Invariant broken = violation.invariant;
+  std::string what(name_of(broken));
+  const bool way_matters = broken == honest_oom || broken == stats || broken == terminates ||
+                           broken == legal_calls || broken == failure_atomic;
+  if (way_matters && !violation.way.empty()) what += "." + violation.way;
+  // How it died, without the exported function through which it got there.
+  for (const char* death : {"-exit-", "-abort-", "-signal-", "-null-"}) {
+    const std::size_t at = violation.signature.find(death);
+    if (at != std::string::npos) what += "." + violation.signature.substr(at + 1);
+  }
+  return what;
+}
+
+class Diagnostician {
+ public:
+  Diagnostician(const RunResult& run, const Symbolizer& symbolize)
+      : run_(run), symbolize_(symbolize) {}
+
+  /// Whatever follows from a call that was made to fail is the fault of the code that made it.
+  std::string cause_of(const Violation& violation) const {
+    const Evidence evidence = evidence_of(run_, violation);
+    if (!evidence.injected.empty()) {
+      const Clue& last = evidence.injected.back();
+      const std::string_view call = acquires(last.call)     ? "acquiring"
+                                    : gives_back(last.call) ? "giving-back"
+                                                            : name_of(last.call);
+      return fmt::format("{}-fails@{}", call, culprit(last));
+    }
+    const bool leaks = violation.invariant == Invariant::no_leak;
+    const bool misuses_host = violation.invariant == Invariant::terminates && evidence.origin;
+    const std::optional<Clue>& place = leaks || misuses_host ? evidence.origin : evidence.act;
+    return what_broke(violation) + "@" + (place ? culprit(*place) : "any");
+  }
+
+  std::vector<Stack> stacks_of(const Violation& violation) const {
+    const Evidence evidence = evidence_of(run_, violation);
+    std::vector<Stack> stacks;
+    const auto add = [&](const std::optional<Clue>& clue) {
+      if (clue) stacks.push_back({clue->what, frames_of(*clue)});
+      if (clue && stacks.back().frames.empty()) stacks.pop_back();
+    };
+    const bool leaks = violation.invariant == Invariant::no_leak;
+    add(leaks ? evidence.origin : evidence.act);
+    const bool is_caught = !stacks.empty();
+    constexpr std::ptrdiff_t kMostInjected = 3;
+    std::for_each_n(evidence.injected.rbegin(),
+                    std::min(std::ssize(evidence.injected), kMostInjected), add);
+    if (!is_caught) add(evidence.last_seen);
+    if (!is_caught) add(evidence.asked);
+    if (!leaks) add(evidence.origin);
+    return stacks;
+  }
+
+ private:
+  /// It starts at the subject's own code, and not in a container's.
+  std::vector<Frame> frames_of(const Clue& clue) const {
+    std::vector<Frame> frames = symbolize_ ? symbolize_(clue.stack, run_.modules) : std::vector<Frame>{};
+    const auto own = std::ranges::find_if(frames, [&](const Frame& frame) {
+      return !is_standard_library(frame) && !(clue.is_host_free && short_name(frame).find('~') != std::string::npos);
+    });
+    if (own != frames.end()) frames.erase(frames.begin(), own);
+    return frames;
+  }
+
+  std::string culprit(const Clue& clue) const {
+    const std::vector<Frame> frames = frames_of(clue);
+    const auto found = std::ranges::find_if(frames, [&](const Frame& frame) {
+      const bool is_lambda = frame.function.starts_with("operator()");
+      return !is_standard_library(frame) && !is_lambda && !(clue.is_failure && is_reporter(frame));
+    });
+    return frames.empty() ? "any" : short_name(found != frames.end() ? *found : frames.front());
+  }
+
+  const RunResult& run_;
+  const Symbolizer& symbolize_;
+};
+
+}  // namespace
+
+std::string short_name(const Frame& frame) {
+  std::string name = qualified_name(frame.function);
+  const std::size_t last = name.rfind("::");
+  const std::size_t before = last == std::string::npos ? last : name.rfind("::", last - 1);
+  if (before != std::string::npos) name.erase(0, before + 2);
+  // A part that the compiler has split off or cloned, as "grow.cold" in C.
+  name.erase(std::min(name.find('.'), name.size()));
+  if (name.empty()) {
+    name = fmt::format("{}+{:#x}", std::filesystem::path(frame.module).filename().string(),
+                       frame.function_offset);
+  }
+  // It must be one word of a file of accepted findings.
+  const auto is_odd = [](unsigned char c) {
+    return (c >= 0x80 || std::isalnum(c) == 0) &&
+           std::string_view("_:~.+-").find(char(c)) == std::string_view::npos;
+  };
+  std::ranges::replace_if(name, is_odd, '_');
+  return name;
+}
+
+Diagnosis diagnose(const RunResult& run, const Violation& violation, const Symbolizer& symbolize) {
+  const Diagnostician diagnostician(run, symbolize);
+  return {diagnostician.cause_of(root_of(run, violation)), diagnostician.stacks_of(violation)};
+}
+
+std::optional<std::string> cause_in_relative(const RunResult& relative, const Violation& violation,
+                                             const Symbolizer& symbolize) {
+  for (const Violation& other : relative.violations) {
+    if (explains(other, violation))
+      return Diagnostician(relative, symbolize).cause_of(root_of(relative, other));
+  }
+  return std::nullopt;
+}
+
+}  // namespace vmmref

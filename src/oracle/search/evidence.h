@@ -1,0 +1,34 @@
+// Picks out the sightings of a traced run that bear on one violation.
+#pragma once
+
+#include "oracle/run/result.h"
+
+namespace vmmref {
+
+struct Clue {
+  /// A sentence's start, such as "the memory was acquired".
+  std::string what;
+  RawStack stack;
+  /// The driver call, if it is one.
+  Call call = Call::any;
+  /// Whether it is of an exception or a death, which often lie in a helper that many share.
+  bool is_failure = false;
+  bool is_host_free = false;
+};
+
+struct Evidence {
+  /// Where the subject was caught in the act.
+  std::optional<Clue> act;
+  /// Each place at which a call was made to fail, the latest last.
+  std::vector<Clue> injected;
+  /// Where what leaks, or the memory that the violation is about, came from.
+  std::optional<Clue> origin;
+  /// The last that was seen of the subject in the step.
+  std::optional<Clue> last_seen;
+  /// The function whose answer showed the violation.
+  std::optional<Clue> asked;
+};
+
+Evidence evidence_of(const RunResult& run, const Violation& violation);
+
+}  // namespace vmmref
