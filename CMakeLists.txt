@@ -29,6 +29,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 
 include(cmake/VmmrefComponents.cmake)
+include(cmake/VmmrefFuzzer.cmake)
 include(cmake/VmmrefPrograms.cmake)
 
 if(PROJECT_IS_TOP_LEVEL OR VMMREF_INSTALL)

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 declare -A groups=(
-  [build]="g++ make cmake libboost-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev"
+  [build]="binutils g++ make cmake libboost-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev"
   [test]="libgmock-dev libgtest-dev librapidcheck-dev python3"
   [bench]="libbenchmark-dev"
   [package]="python3-venv"

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Tries the wheel, `cmake --install` with find_package, and FetchContent, all outside the checkout.
-# The first two take their binaries from build/release.
+# Tries the wheel, `cmake --install` with find_package and a fuzz target, and FetchContent, all
+# outside the checkout. The first two take their binaries from build/release.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
-ci/install-packages.sh test package
+ci/install-packages.sh test package fuzz
 cmake --preset release --log-level=WARNING -DVMMREF_FMT_TARGET=fmt::fmt-header-only >/dev/null
 cmake --build --preset release -j "$(nproc)" >/dev/null
 work=$(mktemp -d)
@@ -33,6 +33,13 @@ fetching=$!
 cmake --install build/release --prefix "$work/first place" >/dev/null
 mv "$work/first place" "$work/prefix"
 consumer found -DCMAKE_PREFIX_PATH="$work/prefix"
+
+# A fuzz target finds a fault behind one size.
+CXX=clang++ cmake -S tests/package/fuzzed -B "$work/fuzzed" --log-level=WARNING \
+  -DCMAKE_PREFIX_PATH="$work/prefix"
+cmake --build "$work/fuzzed" >/dev/null
+VMMREF=$work/prefix/bin/vmmref VMMREF_FUZZED=$work/fuzzed PYTHONPATH=tests/cli \
+  python3 -B -m unittest discover tests/package/fuzzed
 
 python3 -m venv "$work/venv"
 CMAKE_GENERATOR=$(sed -n 's/^CMAKE_GENERATOR:INTERNAL=//p' "$work/CMakeCache.txt") \

@@ -10,6 +10,7 @@ cmake --build --preset release -j "$(nproc)" --target vmmref
 peers=$PWD/build/peers
 site=$peers/site
 old_site=$peers/torch-2.8
+oldest_site=$peers/torch-2.4
 
 # unpack FOLDER PACKAGE... does nothing if the folder has just these packages already.
 unpack() {
@@ -33,9 +34,13 @@ EOF
 # This release reads host memory that it has freed, which the command must notice.
 unpack "$old_site" torch==2.8.0 'nvidia-cuda-runtime-cu12==12.8.*' 'nvidia-cuda-nvcc-cu12==12.8.*' &
 unpacking=$!
+# This one fails an assertion, but only on a device as large as its settings.
+unpack "$oldest_site" torch==2.4.1 'nvidia-cuda-runtime-cu12==12.1.*' 'nvidia-cuda-nvcc-cu12==12.1.*' &
+unpacking_oldest=$!
 unpack "$site" torch==2.11.0 librmm-cu13==25.10.0 'rapids-logger==0.1.*' \
   'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
 wait "$unpacking"
+wait "$unpacking_oldest"
 
 lint_adapters() {
   local flags=(-std=c++20 -Wall -Wextra -Wshadow -Iinclude -isystem "$site/nvidia/cu13/include")
@@ -50,5 +55,6 @@ lint_adapters &
 linting=$!
 
 VMMREF=$PWD/build/release/vmmref VMMREF_CACHE=$peers/cache VMMREF_PEERS=$site \
-  VMMREF_OLD_TORCH=$old_site python3 -B -m unittest discover --verbose tests/peers
+  VMMREF_OLD_TORCH=$old_site VMMREF_OLDEST_TORCH=$oldest_site \
+  python3 -B -m unittest discover --verbose tests/peers
 wait "$linting"

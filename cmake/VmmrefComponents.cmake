@@ -53,7 +53,7 @@ function(vmmref_choose_components)
   set(layers_of_cuda cuda)
   set(layers_of_recorder program recorder)
   set(layers_of_oracle mock mirror program oracle)
-  set(layers_of_command cuda ${layers_of_recorder} ${layers_of_oracle})
+  set(layers_of_command cuda ${layers_of_recorder} ${layers_of_oracle} adapters fuzzer)
 
   set(wanted ${VMMREF_COMPONENTS})
   if(NOT wanted OR VMMREF_TESTS OR VMMREF_FUZZERS OR VMMREF_BENCH)

@@ -26,5 +26,6 @@ write_basic_package_version_file(package/vmmrefConfigVersion.cmake COMPATIBILITY
 install(EXPORT vmmref NAMESPACE vmmref:: FILE vmmrefTargets.cmake
         DESTINATION ${package} COMPONENT vmmref_development)
 install(FILES ${PROJECT_BINARY_DIR}/package/vmmrefConfig.cmake
-              ${PROJECT_BINARY_DIR}/package/vmmrefConfigVersion.cmake cmake/VmmrefPrograms.cmake
+              ${PROJECT_BINARY_DIR}/package/vmmrefConfigVersion.cmake
+              cmake/VmmrefFuzzer.cmake cmake/VmmrefPrograms.cmake
         DESTINATION ${package} COMPONENT vmmref_development)

@@ -37,7 +37,7 @@ foreach(suite IN LISTS suites)
 endforeach()
 # One test for each class, so that CTest shows which were skipped for want of PyTorch or RMM.
 foreach(class test_finding test_peers.Page test_peers.Torch test_peers.Rmm test_explain.Explain
-              test_peers.OldTorch test_host_memory)
+              test_peers.OldTorch test_peers.OldestTorch test_host_memory)
   add_test(NAME peers.${class} COMMAND Python3::Interpreter -B -m unittest ${class}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/peers)
   set_tests_properties(peers.${class} PROPERTIES LABELS peers SKIP_REGULAR_EXPRESSION "OK .skipped"

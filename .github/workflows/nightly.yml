@@ -40,7 +40,7 @@ jobs:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
         run: >
           ci/campaign.py --seconds "$BUDGET" --jobs "$(nproc)" --shard "$SHARD"
-          --seed "$GITHUB_RUN_NUMBER" --minimise
+          --minimise
       - name: Show the summary
         if: ${{ !cancelled() && hashFiles('build/campaign/summary.txt') != '' }}
         run: sed 's/^/    /' build/campaign/summary.txt >> "$GITHUB_STEP_SUMMARY"

@@ -50,7 +50,8 @@ std::vector<std::string> compiler_words() {
 
 std::vector<std::string> compile_command(const Recipe& recipe, const fs::path& sources) {
   std::vector<std::string> words = compiler_words();
-  words.insert(words.end(), {"-std=c++20", "-shared", "-fPIC", "-O1", "-DNDEBUG", "-w", "-I", sources});
+  words.insert(words.end(),
+               {"-std=c++20", "-shared", "-fPIC", "-O2", "-DNDEBUG", "-w", "-I", sources});
   words.insert(words.end(), recipe.flags.begin(), recipe.flags.end());
   for (const fs::path& folder : recipe.includes) words.insert(words.end(), {"-I", folder});
   words.push_back(sources / (recipe.adapter + ".cpp"));

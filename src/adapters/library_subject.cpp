@@ -1,6 +1,7 @@
 #include "adapters/library_subject.h"
 
 #include <set>
+#include <sstream>
 
 #include "adapters/library_exports.h"
 #include "adapters/quarantine.h"
@@ -29,7 +30,8 @@ LibraryFunctions load_on(const shim::Host& host, const StandIns& stand_ins,
   return LibraryFunctions(library);
 }
 
-/// False if the library calls CUDA as it is loaded, since what it learns then is of one run's device.
+/// False if the library calls CUDA as it is loaded, since what it learns then is of one run's
+/// device.
 bool load_for_many_runs(const StandIns& stand_ins, const SubjectLibrary& library) {
   MockDriver mock;
   std::uint64_t entries = 0;
@@ -37,6 +39,13 @@ bool load_for_many_runs(const StandIns& stand_ins, const SubjectLibrary& library
   stand_ins.attach(&host);
   (void)LibraryFunctions(library);
   stand_ins.attach(nullptr);
+  // What the C++ runtime binds and sets up on first use should not be done again in each run.
+  try {
+    std::ostringstream text;
+    text << 0.5 << 1;
+    throw std::runtime_error(text.str());
+  } catch (const std::exception&) {  // That was all.
+  }
   return entries == 0;
 }
 
@@ -90,7 +99,7 @@ class LibrarySubject final : public Subject {
                           : VMMREF_FUNCTION(pool_alloc)(pool, bytes, device, stream);
     });
     grant = {reinterpret_cast<Address>(pointer)};
-    if (pointer != nullptr && has_function("address") && bytes != 0) {
+    if (pointer != nullptr && moves_blocks_ && bytes != 0) {
       const bool is_new = movable_.insert(grant.handle = grant.address).second;
       if (!is_new && host_.mock->calls(Call::copy) + host_.mock->calls(Call::unmap) != 0) {
         end_child_at_unmodelled(
@@ -301,6 +310,7 @@ class LibrarySubject final : public Subject {
   shim::Host host_;
   StandIns stand_ins_;
   LibraryFunctions functions_;
+  const bool moves_blocks_ = functions_.find("address") != nullptr;
   Traits traits_;
   std::set<Address> movable_;
   std::size_t expected_entries_ = 0;
@@ -310,14 +320,15 @@ class LibrarySubject final : public Subject {
 
 }  // namespace
 
-Executor library_executor(const SubjectLibrary& library) {
+Executor library_executor(const SubjectLibrary& library, Executor (*around)(Executor)) {
   const StandIns stand_ins = load_stand_ins();
   if (library.load_once) (void)LibraryFunctions(library);
   const auto factory = [=](Driver& driver, const std::string& config, const Callbacks&) {
     return std::make_unique<LibrarySubject>(dynamic_cast<MockDriver&>(driver), stand_ins, library,
                                             config);
   };
-  return in_child(in_process(factory), [=] { return load_for_many_runs(stand_ins, library); });
+  return in_child(around(in_process(factory)),
+                  [=] { return load_for_many_runs(stand_ins, library); });
 }
 
 }  // namespace vmmref

@@ -16,7 +16,8 @@ inline constexpr std::array<std::string_view, 9> kSubjectRoles{
     "alloc", "free", "init", "trim", "stats", "record-stream", "address", "free-space", "was-oom"};
 
 struct SubjectLibrary {
-  std::filesystem::path path;
+  /// Empty for a subject that is part of this executable.
+  std::filesystem::path path{};
   /// By role, a name to use in place of the usual one.
   std::map<std::string, std::string> names{};
   /// Load it once, in this process, which saves time on each run. Only for a library that does
@@ -26,6 +27,9 @@ struct SubjectLibrary {
 
 /// Runs each program in a child process, on a fresh mock and the library as it was when loaded.
 /// Throws InputError, now or in a run, if the library cannot be loaded or refuses its settings.
-Executor library_executor(const SubjectLibrary& library);
+/// `around` gets what runs in the child, and gives what is to run there in its place.
+Executor library_executor(
+    const SubjectLibrary& library,
+    Executor (*around)(Executor) = [](Executor inner) { return inner; });
 
 }  // namespace vmmref

@@ -24,7 +24,8 @@ void read_answers(std::string_view output, Answers& answers) {
     } else if (frames != nullptr && line.find("addr2line: ") == std::string::npos) {
       const std::string place(take_line(output));
       const std::size_t colon = std::min(place.rfind(':'), place.size());
-      const auto number = std::strtol(place.c_str() + std::min(colon + 1, place.size()), nullptr, 10);
+      const auto number =
+          std::strtol(place.c_str() + std::min(colon + 1, place.size()), nullptr, 10);
       frames->push_back({line == "??" ? "" : line, number != 0 ? place.substr(0, colon) : "",
                          static_cast<int>(number)});
     }
@@ -59,12 +60,14 @@ class Addr2line {
     std::vector<std::string> words;
     for (const std::uint64_t offset : offsets) {
       // An inlined function with internal linkage is named after its caller, the first time only.
-      if (answers.try_emplace(offset).second) words.insert(words.end(), 2, fmt::format("{:#x}", offset));
+      if (answers.try_emplace(offset).second)
+        words.insert(words.end(), 2, fmt::format("{:#x}", offset));
     }
     if (words.empty() || is_missing_) return;
     const std::optional<std::filesystem::path> program = find_program("addr2line");
     is_missing_ = !program;
-    if (!program) return fmt::print(stderr, "note: install binutils, whose addr2line names functions\n");
+    if (!program)
+      return fmt::print(stderr, "note: install binutils, whose addr2line names functions\n");
     words.insert(words.begin(), {*program, "-afiC", "-e", module});
     read_answers(run_to_end(words, {"LC_ALL=C", "LD_PRELOAD="}).output, answers);
   }

@@ -21,7 +21,8 @@ Function* next_definition(const char* name) {
 }  // namespace
 
 // Under its own name it would clash with the compiler's declaration.
-extern "C" void interposed_throw(void* object, void* type, void (*destroy)(void*)) asm("__cxa_throw");
+extern "C" void interposed_throw(void* object, void* type,
+                                 void (*destroy)(void*)) asm("__cxa_throw");
 
 extern "C" void interposed_throw(void* object, void* type, void (*destroy)(void*)) {
   static auto* const next = next_definition<decltype(interposed_throw)>("__cxa_throw");

@@ -56,12 +56,15 @@ void add_library_options(CLI::App& command, SubjectArguments& subject) {
       .add_option("--limits", subject.limits, "As in alignment=128,one-stream,lifo,abort-on-oom")
       ->type_name("STR")
       ->group(group);
-  command.add_option("--claims", subject.claims, "What else to hold it to, as in best-fit,deterministic")
+  command
+      .add_option("--claims", subject.claims,
+                  "What else to hold it to, as in best-fit,deterministic")
       ->type_name("WORDS")
       ->group(group);
   command
-      .add_option("--max-waste", subject.max_waste,
-                  "An OOM with under 1/R of the device needed, which the reference avoids, is `waste`")
+      .add_option(
+          "--max-waste", subject.max_waste,
+          "An OOM with under 1/R of the device needed, which the reference avoids, is `waste`")
       ->type_name("R");
 }
 
@@ -116,7 +119,8 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
       ->capture_default_str();
   command->add_option("--junit", arguments.junit, "Also write a JUnit report")->type_name("FILE");
   command->add_option("--html", arguments.html, "Also write a page")->type_name("FILE");
-  command->add_option("--sarif", arguments.sarif, "Also write SARIF, for code scanning")->type_name("FILE");
+  command->add_option("--sarif", arguments.sarif, "Also write SARIF, for code scanning")
+      ->type_name("FILE");
   arguments.version = VMMREF_VERSION;
   command
       ->add_option("--sweep", arguments.sweep,
@@ -185,7 +189,8 @@ CLI::App* add_regression(CLI::App& app, RegressionArguments& arguments) {
       app.add_subcommand("regression", "Write a finding as one file for your own test suite");
   add_input(*command, arguments.input);
   add_subject(*command, arguments.subject, "--subject");
-  command->add_option("-o,--out", arguments.out, "A .py file for unittest, or a .cpp for GoogleTest")
+  command
+      ->add_option("-o,--out", arguments.out, "A .py file for unittest, or a .cpp for GoogleTest")
       ->type_name("OUT")
       ->required();
   return command->footer(

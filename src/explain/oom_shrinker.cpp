@@ -69,8 +69,11 @@ class OomShrinker {
     if (auto* alloc = std::get_if<op::Alloc>(&program.ops.back())) alloc->block = ~BlockId{0};
     program = normalized(program);
 
-    const RunResult run = subject_(
-        program, {.thorough = false, .close = false, .stop_at_oom = true, .reuse_process = true, .checked_ops = SIZE_MAX});
+    const RunResult run = subject_(program, {.thorough = false,
+                                             .close = false,
+                                             .stop_at_oom = true,
+                                             .reuse_process = true,
+                                             .checked_ops = SIZE_MAX});
     if (run.oom_ops != std::vector{program.ops.size() - 1}) return false;
     if (!reference_serves(program, capacity_, kSmallestPageBytes)) return false;
     best_ = std::move(program);

@@ -184,8 +184,8 @@ Bytes Generator::any_size(Choices& choices) const {
                                                kMost - 255});
   }
   if (landmark_bytes_ != 0 && choices.one_in(4)) {
-    const Bytes gap =
-        choices.among(std::array<Bytes, 6>{0, 1, 512, landmark_bytes_ / 64, landmark_bytes_ / 8, landmark_bytes_ / 2});
+    const Bytes gap = choices.among(std::array<Bytes, 6>{0, 1, 512, landmark_bytes_ / 64,
+                                                         landmark_bytes_ / 8, landmark_bytes_ / 2});
     return choices.one_in(3) ? landmark_bytes_ - gap : landmark_bytes_ + gap;
   }
   if (choices.one_in(8)) return 1 + choices.below(1024);

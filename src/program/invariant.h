@@ -34,9 +34,10 @@ enum class Invariant : std::uint8_t {
 };
 
 inline constexpr std::array<std::string_view, 20> kInvariantNames{
-    "tiling",         "coalesced",  "free-index", "backing", "handles",     "best-fit",
-    "disjoint",       "accessible", "contents",   "ordered", "legal-calls", "stats",
-    "failure-atomic", "honest-oom", "oom-report", "no-leak", "terminates",  "dry-run", "waste", "deterministic"};
+    "tiling",      "coalesced",  "free-index",     "backing",    "handles",
+    "best-fit",    "disjoint",   "accessible",     "contents",   "ordered",
+    "legal-calls", "stats",      "failure-atomic", "honest-oom", "oom-report",
+    "no-leak",     "terminates", "dry-run",        "waste",      "deterministic"};
 
 inline std::string_view name_of(Invariant invariant) {
   return kInvariantNames.at(static_cast<std::size_t>(invariant));

@@ -25,7 +25,8 @@ std::string stack_html(const Stack& stack) {
 std::string finding_html(const SavedFinding& saved, bool is_first) {
   const Finding& finding = saved.finding;
   std::string html = fmt::format(
-      "<details{}><summary><code>{}</code>{}: {}</summary>\n<p>At {}. Saved as <code>{}</code>.</p>\n",
+      "<details{}><summary><code>{}</code>{}: {}</summary>\n<p>At {}. Saved as "
+      "<code>{}</code>.</p>\n",
       is_first && !saved.accepted ? " open=\"open\"" : "", escape_markup(finding.id),
       saved.accepted ? " (accepted)" : "", escape_markup(finding.violation.message),
       escape_markup(where(finding.program, finding.violation)), escape_markup(saved.path));
@@ -46,7 +47,8 @@ std::string check_html(const Check& check) {
     const std::string remark = cause.remark();
     index += fmt::format("<tr><td><a href=\"#cause-{}\"><code>{}</code></a></td><td>{}</td></tr>\n",
                          number, name, remark);
-    sections += fmt::format("<h2 id=\"cause-{}\">{}</h2>\n<p class=\"faint\">{}</p>\n", number, name, remark);
+    sections += fmt::format("<h2 id=\"cause-{}\">{}</h2>\n<p class=\"faint\">{}</p>\n", number,
+                            name, remark);
     for (const SavedFinding* saved : cause.findings)
       sections += finding_html(*saved, saved == cause.findings.front());
   }

@@ -137,15 +137,15 @@ std::string asides_text(const Finding& finding) {
 
 std::string finding_file(const Finding& finding) {
   const Violation& violation = finding.violation;
-  std::string text =
-      fmt::format("# {}: {}\n# At {}. Needs {} injected fault. Cause: {}\n", name_of(violation.invariant),
-                  printable(violation.message), where(finding.program, violation),
-                  finding.needs_fault() ? "an" : "no", finding.diagnosis.cause);
+  std::string text = fmt::format("# {}: {}\n# At {}. Needs {} injected fault. Cause: {}\n",
+                                 name_of(violation.invariant), printable(violation.message),
+                                 where(finding.program, violation),
+                                 finding.needs_fault() ? "an" : "no", finding.diagnosis.cause);
   for (const auto& [what, frames] : finding.diagnosis.stacks) {
     text += fmt::format("# {} at:\n", what);
     for (const Frame& frame : frames) {
-      text += fmt::format("#   #{} {} {}\n", &frame - frames.data(), printable(function_text(frame)),
-                          printable(place_text(frame)));
+      text += fmt::format("#   #{} {} {}\n", &frame - frames.data(),
+                          printable(function_text(frame)), printable(place_text(frame)));
     }
   }
   return text + asides_text(finding) + to_text(finding.program);
@@ -153,15 +153,17 @@ std::string finding_file(const Finding& finding) {
 
 std::string verdict_text(const Check& check) {
   const std::size_t count = check.new_findings();
-  std::string verdict = fmt::format("{} {}finding{} in", count == 0 ? "no" : std::to_string(count),
-                                    count == check.findings.size() ? "" : "new ", count == 1 ? "" : "s");
+  std::string verdict =
+      fmt::format("{} {}finding{} in", count == 0 ? "no" : std::to_string(count),
+                  count == check.findings.size() ? "" : "new ", count == 1 ? "" : "s");
   if (count == 0 && check.incomplete) verdict = "not finished, after";
   const Scope& scope = check.scope;
   const std::size_t causes = std::ranges::count(check.causes(), false, &Cause::is_accepted);
-  return fmt::format("{} {} programs and {} checked calls ({:.1f} s, {:.0f} calls a second, seed {}){}",
-                     verdict, scope.programs, scope.operations, check.seconds,
-                     static_cast<double>(scope.operations) / check.seconds, check.seed,
-                     causes == 0 ? "" : "; " + counted(causes, "cause"));
+  return fmt::format(
+      "{} {} programs and {} checked calls ({:.1f} s, {:.0f} calls a second, seed {}){}", verdict,
+      scope.programs, scope.operations, check.seconds,
+      static_cast<double>(scope.operations) / check.seconds, check.seed,
+      causes == 0 ? "" : "; " + counted(causes, "cause"));
 }
 
 std::string check_text(const Check& check) {

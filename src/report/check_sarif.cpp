@@ -80,8 +80,9 @@ Json result_of(const Cause& cause) {
 std::string check_sarif(const Check& check, std::string_view version) {
   Json rules = Json::array();
   for (const std::string_view name : kInvariantNames) {
-    rules.push_back({{"id", name},
-                     {"shortDescription", sarif_message(fmt::format("The allocator violates {}", name))}});
+    rules.push_back(
+        {{"id", name},
+         {"shortDescription", sarif_message(fmt::format("The allocator violates {}", name))}});
   }
   Json results = Json::array();
   for (const Cause& cause : check.causes()) results.push_back(result_of(cause));

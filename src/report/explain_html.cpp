@@ -146,8 +146,8 @@ std::string explain_html(const Explanation& explanation) {
       R"(<p class="faint"><span class="verdict">{0}</span> {1} ({2}, device {3}, {4} events)</p>
 <h1>{5}</h1>
 )",
-      name_of(of.verdict), escape_markup(of.path), escape_markup(of.format), of.device,
-      of.events, escape_markup(of.headline));
+      name_of(of.verdict), escape_markup(of.path), escape_markup(of.format), of.device, of.events,
+      escape_markup(of.headline));
   page += bullets("reasons", of.reasons) + bullets("warnings faint", of.warnings);
   if (!of.timeline.empty()) page += "<h2>Memory over time</h2>\n" + timeline_chart(of);
   page += map_section(of) + what_if_section(of);

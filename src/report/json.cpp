@@ -1,8 +1,8 @@
 // What each command prints with --json.
+#include "report/json.h"
 #include "report/check_report.h"
 #include "report/comparison.h"
 #include "report/explain_report.h"
-#include "report/json.h"
 #include "report/replay_report.h"
 #include "report/run_report.h"
 

@@ -43,7 +43,8 @@ std::string html_page(std::string_view title, std::string_view style, std::strin
 <meta name="viewport" content="width=device-width, initial-scale=1"/>
 <title>{}</title><style>{}{}</style></head><body>
 {}</body></html>
-)", escape_markup(title), kSharedStyle, style, body);
+)",
+                     escape_markup(title), kSharedStyle, style, body);
 }
 
 }  // namespace vmmref

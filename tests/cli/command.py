@@ -10,6 +10,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 TRACES = ROOT / "traces"
 PROGRAMS = ROOT / "tests" / "programs"
+_COMMAND = Path(os.environ.get("VMMREF", os.devnull))
+IS_SANITIZED = b"__asan_report_load" in _COMMAND.read_bytes()
 
 # Subjects crash on purpose, and a sanitized command would take 0.1 s to symbolize each crash.
 os.environ["ASAN_OPTIONS"] = "handle_segv=0:" + os.environ.get("ASAN_OPTIONS", "")

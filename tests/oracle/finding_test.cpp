@@ -1,5 +1,5 @@
 // A finding's program stands alone, and has only the faults that it needs.
-#include "oracle/search/finding.h"
+#include "oracle/search/reducer.h"
 
 #include "oracle/quirks.h"
 

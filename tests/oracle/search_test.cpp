@@ -7,6 +7,7 @@
 
 #include "oracle/isolate/child_process.h"
 #include "oracle/search/campaign.h"
+#include "oracle/search/reducer.h"
 #include "oracle/search/shrinker.h"
 #include "oracle/search/sweep.h"
 #include "oracle/wrong_allocators.h"

@@ -10,14 +10,16 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "cli"))
 from command import ROOT, TRACES, CommandTest  # noqa: E402
 
 __all__ = ["ROOT", "TRACES", "CommandTest", "SITE", "TORCH", "RMM", "needs_torch", "needs_rmm"]
-__all__ += ["OLD_TORCH", "needs_old_torch"]
+__all__ += ["OLD_TORCH", "needs_old_torch", "OLDEST_TORCH", "needs_oldest_torch"]
 
 SITE = os.environ.get("VMMREF_PEERS")
 TORCH = f"torch:{SITE}" if SITE else "torch"
 RMM = f"rmm:{SITE}" if SITE else "rmm"
-# PyTorch 2.8, in a folder of its own.
+# PyTorch 2.8 and 2.4.1, each in a folder of its own.
 OLD_SITE = os.environ.get("VMMREF_OLD_TORCH")
 OLD_TORCH = f"torch:{OLD_SITE}"
+OLDEST_SITE = os.environ.get("VMMREF_OLDEST_TORCH")
+OLDEST_TORCH = f"torch:{OLDEST_SITE}"
 
 
 def needs(package, version, library):
@@ -31,3 +33,4 @@ def needs(package, version, library):
 needs_torch = needs("torch", "torch-2.11.*", "lib/libc10_cuda.so")
 needs_rmm = needs("librmm", "librmm_cu13-25.10.*", "lib64/librmm.so")
 needs_old_torch = unittest.skipUnless(OLD_SITE, "needs torch-2.8.*; ci/peers.sh installs it")
+needs_oldest_torch = unittest.skipUnless(OLDEST_SITE, "needs torch-2.4.1; ci/peers.sh installs it")

@@ -1,4 +1,4 @@
-"""The real PyTorch 2.11 and 2.8, and RMM 25.10 as subjects."""
+"""The real PyTorch 2.11, 2.8 and 2.4, and RMM 25.10 as subjects."""
 
 import json
 import os
@@ -9,12 +9,14 @@ import time
 
 from peers import (
     OLD_TORCH,
+    OLDEST_TORCH,
     RMM,
     ROOT,
     TORCH,
     TRACES,
     CommandTest,
     needs_old_torch,
+    needs_oldest_torch,
     needs_rmm,
     needs_torch,
 )
@@ -119,6 +121,21 @@ class Torch(PeerTest):
                     self.assertGreater(report["judged"][invariant], 0)
                 self.assertNotIn("peaks", str(report["skipped"]))
 
+    def test_findings_come_to_causes_that_name_its_functions(self):
+        found = self.json("check", TORCH, "--seed", 1, "--programs", 4000, status=1)["findings"]
+        causes = {finding["cause"] for finding in found}
+        self.assertLess(len(causes), len(found))
+        page = (ROOT / "docs" / "findings.md").read_text()
+        self.assertEqual([cause for cause in causes if f"`{cause}`" not in page], [])
+
+    def test_long_lived_blocks_that_pin_segments_are_waste(self):
+        body = "capacity 3GiB\n"
+        body += "".join(f"alloc t 530MiB\nfree t\nalloc k{i} 270MiB\n" for i in range(7))
+        self.assertEqual(self.replay(body)["violations"], [])
+        [violation] = self.replay(body, "--max-waste", 1.25, status=1)["violations"]
+        self.assertEqual(violation["invariant"], "waste")
+        self.replay(body, "--max-waste", 1.25, "--config", EXPANDABLE)
+
     def test_record_stream_holds_a_block_back(self):
         body = "alloc a 20MiB\nuse a stream=1\n{}free a\nalloc b 20MiB\n"
         self.assertEqual(self.replay(body.format(""))["peak_reserved_bytes"], 40 << 20)
@@ -179,9 +196,23 @@ class OldTorch(PeerTest):
         self.replay(RELEASES_OVERSIZED_BLOCKS, "--config", "")
 
 
+@needs_oldest_torch
+class OldestTorch(PeerTest):
+    subject = OLDEST_TORCH
+
+    def test_a_device_that_follows_the_settings_shows_a_failed_assertion(self):
+        self.search(f"max_split_size_mb:500,{EXPANDABLE}", r"!block->expandable_segment_")
+
+
 @needs_rmm
 class Rmm(PeerTest):
     subject = RMM
+
+    def test_ci_can_gate_on_an_empty_pool_that_refuses_its_maximum(self):
+        pool = f"{RMM}@initial_size_mb:256,maximum_size_mb:1024"
+        compare = ("compare", self.program("alloc a 1024MiB\n"), pool)
+        self.vmmref(*compare)
+        self.vmmref(*compare, "--fail-on-avoidable-oom", status=1)
 
     def test_the_published_findings_hold(self):
         self.replay_findings("rmm")

@@ -1,9 +1,9 @@
 """Wrong variants of the example subjects, each as a few changes to an example's text.
 
 `variants.py EXAMPLE OUTPUT` writes the example with all of its variants, each behind a switch, so
-that it is compiled once. `--config variant:NAME` turns one on. OUTPUT's name says which family of
-variants it gets: `listing` is the compacting example with its insides shown, and `compacting` hides
-them.
+that it is compiled once. `--config variant:NAME` turns one on, and a list of those several. OUTPUT's
+name says which family of variants it gets: `listing` is the compacting example with its insides
+shown, and `compacting` hides them.
 """
 
 import sys
@@ -20,8 +20,8 @@ class Change:
 
     def switch(self, name, wrong):
         if self.right.endswith(";"):
-            return f'{{ if (variant == "{name}") {{ {wrong} }} else {{ {self.right} }} }}'
-        return f'(variant == "{name}" ? ({wrong}) : ({self.right}))'
+            return f'{{ if (is_on("{name}")) {{ {wrong} }} else {{ {self.right} }} }}'
+        return f'(is_on("{name}") ? ({wrong}) : ({self.right}))'
 
 
 class Variant:
@@ -468,20 +468,28 @@ VARIANTS = [
 ]
 
 PROLOGUE = """\
+#include <cstring>
 #include <mutex>
 #include <string>
 
-static std::string variant;
+static std::string variants;
+static bool is_on(const char* name) {
+  for (size_t at = 0; (at = variants.find(name, at)) != std::string::npos; ++at) {
+    if (variants[at - 1] == ':' && variants[at + std::strlen(name)] == ',') return true;
+  }
+  return false;
+}
 [[maybe_unused]] static bool flag = false;
 [[maybe_unused]] static size_t shortfall = 0;
 """
 
 INIT = """
 int vmmref_subject_init(const char* config) {{
+  variants = ' ' + std::string(config) + ',';
   for (const char* name : {{{names}}}) {{
-    if (config == "variant:" + std::string(name)) variant = name;
+    if (is_on(name)) return 0;
   }}
-  return variant.empty() ? 1 : 0;
+  return 1;
 }}
 """
 

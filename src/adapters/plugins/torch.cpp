@@ -2,6 +2,7 @@
 // counterpart makes. VMMREF_TORCH_VERSION is 211 for PyTorch 2.11.
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/util/Logging.h>
 #if __has_include(<c10/util/ApproximateClock.h>)
 #include <c10/util/ApproximateClock.h>
 #endif
@@ -34,8 +35,8 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 /// Whether the last call ended in an error that says that memory ran out.
 bool ran_out = false;
 
-/// Keeps only the first line of PyTorch's errors. A stack trace follows it, which is slow to make,
-/// and advice about device-side assertions, which reads as if one had failed.
+/// Keeps only the first line of PyTorch's errors. Advice about device-side assertions follows it,
+/// which reads as if one had failed.
 template <typename Call>
 auto briefly(Call call) {
   ran_out = false;
@@ -145,6 +146,8 @@ int nvmlSystemGetCudaDriverVersion_v2() { return kNvmlNotSupported; }
 int vmmref_subject_init(const char* config) {
   try {
     briefly([&] {
+      // Nobody reads the stack in its errors, and it takes a tenth of a search's time.
+      c10::SetStackTraceFetcher(std::function<std::string()>([] { return std::string(); }));
       configure(config);
       c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
       const c10::DeviceIndex device_count = c10::cuda::device_count_ensure_non_zero();

@@ -6,9 +6,9 @@
 #include "adapters/symbolizer.h"
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
+#include "oracle/search/accepted.h"
 #include "oracle/search/campaign.h"
 #include "oracle/search/survey.h"
-#include "oracle/search/accepted.h"
 #include "report/check_report.h"
 #include "trace/input.h"
 #include "vmmref/text.h"
@@ -136,7 +136,8 @@ int check(const CheckArguments& arguments) {
   if (std::isnan(seconds) || seconds < 0 || seconds > kMostSeconds)
     throw InputError(fmt::format("--seconds: give a number from 0 to {:.0f}", kMostSeconds));
   require_folder(arguments.out, true);
-  for (const std::optional<std::string>& file : {arguments.junit, arguments.html, arguments.sarif, arguments.accepted}) {
+  for (const std::optional<std::string>& file :
+       {arguments.junit, arguments.html, arguments.sarif, arguments.accepted}) {
     if (file) require_folder_of(*file);
   }
   const OpenSubject subject = open_subject(arguments.subject);
@@ -185,7 +186,9 @@ int check(const CheckArguments& arguments) {
   if (has_findings && arguments.first) check.incomplete.reset();
   print_report(arguments.json ? check_json(check) : check_text(check));
   for (const auto& [finding, path, is_accepted] : check.findings) {
-    if (!is_accepted || finding.violation.signature.empty() || accepted.has(finding.id) || accepted.has(finding.diagnosis.cause)) continue;
+    if (!is_accepted || finding.violation.signature.empty() || accepted.has(finding.id) ||
+        accepted.has(finding.diagnosis.cause))
+      continue;
     fmt::print(
         stderr,
         "note: the line that accepts {} accepts others like it too; put this id in its place\n",

@@ -3,7 +3,7 @@
 #include "explain/oom_shrinker.h"
 #include "explain/torch_start.h"
 #include "oracle/isolate/child_process.h"
-#include "oracle/search/finding.h"
+#include "oracle/search/reducer.h"
 #include "program/binary.h"
 #include "trace/input.h"
 

@@ -74,7 +74,8 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
     throw InputError(std::string("--max-waste: ") + error.what());
   }
   if (name == "reference")
-    return {name, in_process(reference_subject()), true, arguments.limits, arguments.claims, max_waste};
+    return {name,     in_process(reference_subject()), true, arguments.limits, arguments.claims,
+            max_waste};
 
   std::string title = name;
   if (std::error_code error; is_peer(name)) {

@@ -28,8 +28,8 @@ enum class Company { alone, shared };
 /// read.
 OpenSubject open_subject(const SubjectArguments& arguments, Company company = Company::alone);
 
-/// Applies --capacity, --limits, --claims, --max-waste and --config. The reference's settings lie over the
-/// program's, key by key, and those over VMMREF_ALLOC_CONF. Another subject's replace the
+/// Applies --capacity, --limits, --claims, --max-waste and --config. The reference's settings lie
+/// over the program's, key by key, and those over VMMREF_ALLOC_CONF. Another subject's replace the
 /// program's.
 void apply_overrides(const InputArguments& arguments, const OpenSubject& subject, Program& program);
 

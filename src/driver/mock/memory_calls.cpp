@@ -21,8 +21,11 @@ Result MockDriver::free_bytes(int device, Bytes& bytes) {
 }
 
 Result MockDriver::reserve(int device, Bytes bytes, Bytes alignment, Address hint, Address& base) {
-  return state_->call({Call::reserve, device, 0, bytes},
-                      [&] { return state_->space.reserve(device, bytes, alignment, hint, base); });
+  return state_->call({Call::reserve, device, 0, bytes}, [&](CallRecord& record) {
+    const mock::Answer answer = state_->space.reserve(device, bytes, alignment, hint, base);
+    if (answer.result == Result::success) record.address = base;
+    return answer;
+  });
 }
 
 Result MockDriver::free_addresses(int device, Address base, Bytes bytes) {

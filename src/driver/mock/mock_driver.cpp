@@ -48,9 +48,8 @@ void MockDriver::State::note(Note made) {
 
 Result MockDriver::State::conclude(std::string_view name, const mock::Answer& answer) {
   if (answer.misuse != nullptr) {
-    note({Note::Kind::misuse, std::string(name) + ": " + answer.misuse +
-                                             " (the driver answers " + name_of(answer.result) +
-                                             ")"});
+    note({Note::Kind::misuse, std::string(name) + ": " + answer.misuse + " (the driver answers " +
+                                  name_of(answer.result) + ")"});
   }
   for (const mock::Extent& extent : space.returned()) contents.forget(extent);
   space.returned().clear();

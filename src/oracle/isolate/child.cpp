@@ -88,8 +88,8 @@ RunResult run_journalled(const Executor& inner, const Program& program, RunOptio
     if (log) journal.write(call);
     tracer::see(Sighting::Kind::call, call.record);
   };
-  if (options.trace != RunOptions::Trace::nothing) {
-    tracer::start(journal, options.trace == RunOptions::Trace::all);
+  if (options.trace) {
+    tracer::start(journal, options.first_detailed_step);
     options.on_return = [] { tracer::set_in_step(false); };
     options.on_note = [] { tracer::see(Sighting::Kind::note); };
   }

@@ -80,7 +80,7 @@ class Child {
       heard.verdict = watchdog.look(journal_->steps);
       heard.abandoned = options.give_up && options.give_up();
     }
-    if (heard.verdict && options.trace != RunOptions::Trace::nothing) take_samples();
+    if (heard.verdict && options.trace) take_samples();
     if (!is_finished() || !journal_->stays) heard.status = end();
     return heard;
   }

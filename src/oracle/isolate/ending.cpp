@@ -66,7 +66,8 @@ Violation death(const Heard& heard, const Journal& journal) {
   if (journal.fault_address == Journal::kNoAddress)
     violation.message += "; it followed a pointer that is no address, as one in freed memory is";
   const bool said_why = signal == 0 || signal == SIGABRT;
-  violation.site = journal.site ^ (said_why ? digest<boost::crc_32_type>(words, is_place) << 32 : 0);
+  violation.site =
+      journal.site ^ (said_why ? digest<boost::crc_32_type>(words, is_place) << 32 : 0);
   return violation;
 }
 

@@ -21,14 +21,18 @@ constexpr std::size_t kRememberedFrees = 1100;
 
 struct Trace {
   Journal& journal;
-  bool sees_all;
-  std::vector<FreedChunk> frees{sees_all ? kRememberedFrees : 0};
+  std::uint64_t first_detailed_step;
+  std::vector<FreedChunk> frees{first_detailed_step != UINT64_MAX ? kRememberedFrees : 0};
   std::atomic<std::size_t> free_count = 0;
   bool in_step = false;
   /// Whether the last thing seen in the step is a free of host memory.
   bool ends_in_free = false;
 };
 Trace* trace = nullptr;
+
+bool is_detailed() {
+  return trace != nullptr && trace->journal.steps >= trace->first_detailed_step;
+}
 
 struct Module {
   std::uintptr_t address = 0;
@@ -58,10 +62,10 @@ Module module_at(std::uintptr_t address) {
 bool is_runtime(const char* path) {
   const char* slash = std::strrchr(path, '/');
   const std::string_view name = slash != nullptr ? slash + 1 : path;
-  return std::ranges::any_of(
-      std::array{"libc.so", "libpthread", "libstdc++", "libc++", "libgcc_s", "libunwind", "ld-linux",
-                 "linux-vdso", "libasan", "libubsan", "libclang_rt", "libcuda.so", "libcudart.so"},
-      [&](const char* start) { return name.starts_with(start); });
+  return std::ranges::any_of(std::array{"libc.so", "libpthread", "libstdc++", "libc++", "libgcc_s",
+                                        "libunwind", "ld-linux", "linux-vdso", "libasan",
+                                        "libubsan", "libclang_rt", "libcuda.so", "libcudart.so"},
+                             [&](const char* start) { return name.starts_with(start); });
 }
 
 void push(RawStack& stack, Journal& journal, const Module& module, std::uintptr_t function) {
@@ -122,8 +126,8 @@ RawStack take_stack(Journal& journal) {
   return walk.in_libraries.depth != 0 ? walk.in_libraries : walk.in_executable;
 }
 
-void start(Journal& journal, bool sees_all) {
-  trace = new Trace{journal, sees_all};
+void start(Journal& journal, std::uint64_t first_detailed_step) {
+  trace = new Trace{journal, first_detailed_step};
   hook_sanitizer();
   std::atexit(see_death);
   struct sigaction sample {};
@@ -136,7 +140,8 @@ void set_in_step(bool in_step) {
   if (trace == nullptr) return;
   trace->in_step = in_step;
   if (std::exchange(trace->ends_in_free, false))
-    write(Sighting::Kind::host_free, trace->frees[(trace->free_count - 1) % kRememberedFrees].stack);
+    write(Sighting::Kind::host_free,
+          trace->frees[(trace->free_count - 1) % kRememberedFrees].stack);
 }
 
 void see(Sighting::Kind kind, const CallRecord& call) {
@@ -157,16 +162,17 @@ void see_death() {
 }
 
 void see_entry(std::string_view name, void* function) {
-  if (trace == nullptr || !trace->sees_all || function == nullptr) return;
+  if (!is_detailed() || function == nullptr) return;
   const auto address = reinterpret_cast<std::uintptr_t>(function);
-  Sighting seen{trace->in_step ? Sighting::Kind::entered : Sighting::Kind::asked, trace->journal.steps};
+  Sighting seen{trace->in_step ? Sighting::Kind::entered : Sighting::Kind::asked,
+                trace->journal.steps};
   name.copy(seen.function.data(), seen.function.size() - 1);
   push(seen.stack, trace->journal, module_at(address), address);
   trace->journal.write(seen);
 }
 
 void see_host_free(const void* chunk) {
-  if (trace == nullptr || !trace->sees_all || !trace->in_step) return;
+  if (!is_detailed() || !trace->in_step) return;
   const RawStack stack = take_stack(trace->journal);
   if (stack.depth == 0) return;
   trace->frees[trace->free_count++ % kRememberedFrees] = {chunk, stack};

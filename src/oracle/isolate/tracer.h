@@ -13,8 +13,8 @@ namespace vmmref::tracer {
 /// it has only the frame that a signal interrupted.
 RawStack take_stack(Journal& journal);
 
-/// Unless `sees_all`, it leaves out entries and frees of host memory.
-void start(Journal& journal, bool sees_all);
+/// As RunOptions::trace says.
+void start(Journal& journal, std::uint64_t first_detailed_step);
 /// A step's call to the subject begins, or has returned.
 void set_in_step(bool in_step);
 void see(Sighting::Kind kind, const CallRecord& call = {});

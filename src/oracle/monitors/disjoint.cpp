@@ -31,8 +31,8 @@ struct DisjointMonitor final : Monitor {
   void check_unshared(const Owned& block) const {
     for (const AddressRange& alias : mock.aliases(block.address, block.request.bytes)) {
       app.for_each_in(alias, [&](const Owned& other) {
-        require(false, {Invariant::disjoint, "aliased", block.address}, "blocks {} and {} share physical memory",
-                block.name, other.name);
+        require(false, {Invariant::disjoint, "aliased", block.address},
+                "blocks {} and {} share physical memory", block.name, other.name);
       });
     }
   }

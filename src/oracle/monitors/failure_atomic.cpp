@@ -23,7 +23,8 @@ struct FailureAtomicMonitor final : Monitor {
         require_contents(*block, mock);
       }
     } catch (const Violation& harm) {
-      require(false, {Invariant::failure_atomic, "harm", harm.address}, "the call failed, and {}", harm.message);
+      require(false, {Invariant::failure_atomic, "harm", harm.address}, "the call failed, and {}",
+              harm.message);
     }
   }
 

@@ -138,7 +138,11 @@ template <class... Args>
 void require(bool holds, Charge charge, fmt::format_string<const Args&...> problem,
              const Args&... args) {
   if (!holds) [[unlikely]] {
-    throw Violation{.invariant = charge.invariant, .message = fmt::format(problem, args...), .way = charge.way, .step = charge.step, .address = charge.address};
+    throw Violation{.invariant = charge.invariant,
+                    .message = fmt::format(problem, args...),
+                    .way = charge.way,
+                    .step = charge.step,
+                    .address = charge.address};
   }
 }
 

@@ -32,8 +32,10 @@ struct RunOptions {
   std::function<bool()> give_up{};
   /// For a child process: whether it may be one that has made other runs, and has been reset.
   bool reuse_process = false;
-  /// For a child process: what to put in RunResult::sightings. Most of all are frees of host memory.
-  enum class Trace { nothing, calls, all } trace = Trace::nothing;
+  /// For a child process: fill in RunResult::sightings. Entries and frees of host memory, which are
+  /// many, count only from this step on.
+  bool trace = false;
+  std::uint64_t first_detailed_step = UINT64_MAX;
   /// So many operations need no inside checks: an earlier run began with the same, or only the
   /// figures are wanted.
   std::size_t checked_ops = 0;

@@ -14,12 +14,16 @@ struct CodeAddress {
   std::uint64_t offset : 56;
   /// Where the function that holds it starts.
   std::uint64_t function_offset;
+
+  bool operator==(const CodeAddress&) const = default;
 };
 
 /// Innermost first, and only the subject's own frames.
 struct RawStack {
   std::size_t depth = 0;
   std::array<CodeAddress, 24> frames{};
+
+  bool operator==(const RawStack&) const = default;
 };
 
 struct Sighting {

@@ -1,9 +1,11 @@
 #include "oracle/search/campaign.h"
 
+#include <bit>
 #include <map>
 
 #include "oracle/isolate/child_process.h"
 #include "oracle/search/jobs.h"
+#include "oracle/search/reducer.h"
 
 namespace vmmref {
 namespace {
@@ -16,7 +18,7 @@ constexpr int kMostFreshStarts = 4;
 /// many times.
 constexpr std::uint64_t kSecondLooks = 16;
 /// How many operations may be run to shrink one finding.
-constexpr std::uint64_t kShrinkingBudget = 1'000'000;
+constexpr std::uint64_t kShrinkingBudget = 400'000;
 
 /// The graver violation that this one is a mere sign of: a fault that leaves memory behind makes
 /// the statistics wrong too.
@@ -42,7 +44,8 @@ class Campaign {
     const Explorer explorer{execute_, options_.seed, options_.profile, lessons_};
     if (options_.only) {
       result_.sweep_cut_short = !explorer.sweep_whole(
-          *options_.only, [&](const Program& program, const RunResult& run) { return record(program, run); });
+          *options_.only,
+          [&](const Program& program, const RunResult& run) { return record(program, run); });
       return std::move(result_);
     }
     std::optional<Jobs> jobs;
@@ -92,9 +95,8 @@ class Campaign {
   }
 
   bool is_known(const std::string& id, std::uint64_t site) const {
-    return std::ranges::any_of(known_, [&](const auto& known) {
-      return known.second == site && covers(known.first, id);
-    });
+    return std::ranges::any_of(
+        known_, [&](const auto& known) { return known.second == site && covers(known.first, id); });
   }
 
   void report(const Program& program, const Violation& violation) {
@@ -106,6 +108,9 @@ class Campaign {
                            options_.symbolize, lessons_.reuse_process, kShrinkingBudget});
     const Program essential = reducer.essentials(program, known);
     if (known(essential)) return look_again(reducer, essential, finding_id(violation, essential));
+    // One that has shrunk to a known finding before is tried less and less often.
+    std::uint64_t& repeats = shrank_to_known_[{finding_id(violation, essential), violation.site}];
+    if (repeats != 0 && !std::has_single_bit(++repeats)) return;
     std::optional<Finding> finding = reducer.finding(essential);
     if (!finding) {
       if (violation.way == kAsleep) lessons_.patience = RunOptions{}.patience;
@@ -116,7 +121,7 @@ class Campaign {
     if (!finding->recurs && followed_reset_) return (void)(lessons_.reuse_process = false);
     const bool is_new = !is_known(finding->id, violation.site);
     known_.insert({{finding->id, violation.site}, {finding->former_id, violation.site}});
-    if (!is_new) return;
+    if (!is_new) return (void)(repeats = std::max<std::uint64_t>(repeats, 2));
     if (const Violation* other = graver(*finding)) return report(finding->program, *other);
     // Crashes that look alike from outside are told apart by number, in the order of their finding.
     std::vector<std::uint64_t>& sites = sites_[violation.signature];
@@ -159,13 +164,13 @@ class Campaign {
       finding->former_id = finding->id = unused_id(*finding);
       return add(std::move(*finding));
     }
-    if (finding->program.ops.size() < length && finding->replaces(*old))
-      add(std::move(*finding));
+    if (finding->program.ops.size() < length && finding->replaces(*old)) add(std::move(*finding));
   }
 
   std::string unused_id(Finding finding) const {
     const std::string way = finding.violation.way;
-    for (int number = 2; std::ranges::count(result_.findings, finding.id, &Finding::id) != 0; ++number) {
+    for (int number = 2; std::ranges::count(result_.findings, finding.id, &Finding::id) != 0;
+         ++number) {
       finding.violation.way = fmt::format("{}{}{}", way, way.empty() ? "" : "-", number);
       finding.id = finding_id(finding.violation, finding.program);
     }
@@ -179,6 +184,7 @@ class Campaign {
   /// The ids of the findings, and of their signs, each with the site of its crash.
   std::set<std::pair<std::string, std::uint64_t>> known_;
   std::map<std::string, std::uint64_t> recurrences_;
+  std::map<std::pair<std::string, std::uint64_t>, std::uint64_t> shrank_to_known_;
   std::map<std::string, std::vector<std::uint64_t>> sites_;
   std::map<std::string, int> fresh_starts_;
   /// Of the run that is being recorded.

@@ -106,15 +106,16 @@ class Diagnostician {
       : run_(run), symbolize_(symbolize) {}
 
   /// Whatever follows from a call that was made to fail is the fault of the code that made it.
+  std::string cause_of(const Clue& injected) const {
+    const std::string_view call = acquires(injected.call)     ? "acquiring"
+                                  : gives_back(injected.call) ? "giving-back"
+                                                              : name_of(injected.call);
+    return fmt::format("{}-fails@{}", call, culprit(injected));
+  }
+
   std::string cause_of(const Violation& violation) const {
     const Evidence evidence = evidence_of(run_, violation);
-    if (!evidence.injected.empty()) {
-      const Clue& last = evidence.injected.back();
-      const std::string_view call = acquires(last.call)     ? "acquiring"
-                                    : gives_back(last.call) ? "giving-back"
-                                                            : name_of(last.call);
-      return fmt::format("{}-fails@{}", call, culprit(last));
-    }
+    if (!evidence.injected.empty()) return cause_of(evidence.injected.back());
     const bool leaks = violation.invariant == Invariant::no_leak;
     const bool misuses_host = violation.invariant == Invariant::terminates && evidence.origin;
     const std::optional<Clue>& place = leaks || misuses_host ? evidence.origin : evidence.act;
@@ -124,28 +125,36 @@ class Diagnostician {
   std::vector<Stack> stacks_of(const Violation& violation) const {
     const Evidence evidence = evidence_of(run_, violation);
     std::vector<Stack> stacks;
+    std::vector<RawStack> shown;
+    bool is_caught = false;
     const auto add = [&](const std::optional<Clue>& clue) {
-      if (clue) stacks.push_back({clue->what, frames_of(*clue)});
-      if (clue && stacks.back().frames.empty()) stacks.pop_back();
+      if (!clue || !symbolize_) return;
+      // The last call may be the one that was made to fail.
+      if (!is_caught && std::ranges::count(shown, clue->stack) != 0) return;
+      shown.push_back(clue->stack);
+      stacks.push_back({clue->what, frames_of(*clue)});
     };
     const bool leaks = violation.invariant == Invariant::no_leak;
     add(leaks ? evidence.origin : evidence.act);
-    const bool is_caught = !stacks.empty();
+    is_caught = !stacks.empty();
     constexpr std::ptrdiff_t kMostInjected = 3;
     std::for_each_n(evidence.injected.rbegin(),
                     std::min(std::ssize(evidence.injected), kMostInjected), add);
-    if (!is_caught) add(evidence.last_seen);
-    if (!is_caught) add(evidence.asked);
-    if (!leaks) add(evidence.origin);
+    for (const auto& hint : {evidence.last_seen, evidence.last_call, evidence.asked}) {
+      if (!is_caught) add(hint);
+    }
+    add(leaks ? evidence.unmapped : evidence.origin);
     return stacks;
   }
 
  private:
   /// It starts at the subject's own code, and not in a container's.
   std::vector<Frame> frames_of(const Clue& clue) const {
-    std::vector<Frame> frames = symbolize_ ? symbolize_(clue.stack, run_.modules) : std::vector<Frame>{};
+    std::vector<Frame> frames =
+        symbolize_ ? symbolize_(clue.stack, run_.modules) : std::vector<Frame>{};
     const auto own = std::ranges::find_if(frames, [&](const Frame& frame) {
-      return !is_standard_library(frame) && !(clue.is_host_free && short_name(frame).find('~') != std::string::npos);
+      return !is_standard_library(frame) &&
+             !(clue.is_host_free && short_name(frame).find('~') != std::string::npos);
     });
     if (own != frames.end()) frames.erase(frames.begin(), own);
     return frames;
@@ -188,7 +197,12 @@ std::string short_name(const Frame& frame) {
 
 Diagnosis diagnose(const RunResult& run, const Violation& violation, const Symbolizer& symbolize) {
   const Diagnostician diagnostician(run, symbolize);
-  return {diagnostician.cause_of(root_of(run, violation)), diagnostician.stacks_of(violation)};
+  Diagnosis diagnosis{diagnostician.cause_of(root_of(run, violation)),
+                      diagnostician.stacks_of(violation)};
+  const std::vector<Clue> injected = evidence_of(run, violation).injected;
+  for (std::size_t i = 0; i + 1 < injected.size(); ++i)
+    diagnosis.earlier_causes.push_back(diagnostician.cause_of(injected[i]));
+  return diagnosis;
 }
 
 std::optional<std::string> cause_in_relative(const RunResult& relative, const Violation& violation,

@@ -34,6 +34,8 @@ struct Diagnosis {
   std::string cause;
   /// The most telling one first.
   std::vector<Stack> stacks{};
+  /// Where several calls were made to fail, the causes that those before the last would give.
+  std::vector<std::string> earlier_causes{};
 
   bool names_a_function() const { return !cause.ends_with("@any"); }
 };

@@ -33,12 +33,6 @@ bool succeeded(const Sighting& seen, std::initializer_list<Call> calls) {
          std::ranges::count(calls, seen.call.call) != 0;
 }
 
-bool same_stack(const RawStack& a, const RawStack& b) {
-  return std::ranges::equal(
-      std::span(a.frames).first(a.depth), std::span(b.frames).first(b.depth),
-      [](CodeAddress x, CodeAddress y) { return x.module == y.module && x.offset == y.offset; });
-}
-
 /// Of a hang, the outer frames that all samples share. The innermost of them has the loop.
 std::optional<Clue> death_of(Sightings step, const Violation& violation) {
   const Sighting* first = first_of(step, Seen::death);
@@ -112,21 +106,33 @@ std::vector<const Sighting*> outstanding(Sightings sightings) {
 }
 
 /// What grows is acquired most often. What a trim has left is memory.
-std::optional<Clue> leak_in(Sightings sightings, bool grows) {
+const Sighting* leak_in(Sightings sightings, bool grows) {
   const std::vector<const Sighting*> held = outstanding(sightings);
   std::map<Call, std::size_t> counts;
   for (const Sighting* seen : held) ++counts[seen->call.call];
   const auto rank = [&](const Sighting* seen) {
     const Call call = seen->call.call;
-    const int weight = call == Call::create || call == Call::allocate ? 2 : call == Call::map ? 1 : 0;
+    const int weight = call == Call::create || call == Call::allocate ? 2
+                       : call == Call::map                            ? 1
+                                                                      : 0;
     return std::tuple(grows ? counts[call] : 0, weight, seen);
   };
   const auto most = std::ranges::max_element(held, {}, rank);
-  return clue(most == held.end() ? nullptr : *most, "What leaks was acquired by {}");
+  return most == held.end() ? nullptr : *most;
+}
+
+const Sighting* unmapping_of(const Sighting* leak, Sightings sightings) {
+  if (leak == nullptr || leak->call.call != Call::create) return nullptr;
+  const Sighting* map = last_where(sightings, [&](const Sighting& seen) {
+    return succeeded(seen, {Call::map}) && seen.call.memory == leak->call.memory;
+  });
+  return last_where(sightings, [&](const Sighting& seen) {
+    return map != nullptr && &seen > map && succeeded(seen, {Call::unmap}) &&
+           map->call.address - seen.call.address < seen.call.bytes;
+  });
 }
 
 std::optional<Clue> origin_of(Sightings sightings, Sightings step, const Violation& violation) {
-  if (violation.invariant == Invariant::no_leak) return leak_in(sightings, violation.way == "growth");
   if (const Sighting* freed = last_of(step, Seen::misused_free))
     return clue(freed, "The host memory was freed");
   // A note is made before its call returns.
@@ -134,7 +140,8 @@ std::optional<Clue> origin_of(Sightings sightings, Sightings step, const Violati
   const Sighting* noted =
       note != nullptr ? first_of({note, step.data() + step.size()}, Seen::call) : nullptr;
   if (noted != nullptr) sightings = {sightings.data(), noted};
-  const CallRecord about = noted != nullptr ? noted->call : CallRecord{.address = violation.address};
+  const CallRecord about =
+      noted != nullptr ? noted->call : CallRecord{.address = violation.address};
   const auto made_it = [&](const Sighting& seen) {
     return (succeeded(seen, {Call::map, Call::allocate}) &&
             about.address - seen.call.address < seen.call.bytes) ||
@@ -158,20 +165,28 @@ Evidence evidence_of(const RunResult& run, const Violation& violation) {
   const auto in_step = std::ranges::equal_range(run.sightings, violation.step, {}, &Sighting::step);
   const Sightings step(in_step.begin(), in_step.end());
   const Sightings so_far(run.sightings.begin(), in_step.end());
-  Evidence evidence{act_in(step, violation), {}, origin_of(so_far, step, violation), {}, {}};
+  Evidence evidence;
+  evidence.act = act_in(step, violation);
+  if (violation.invariant == Invariant::no_leak) {
+    const Sighting* leak = leak_in(so_far, violation.way == "growth");
+    evidence.origin = clue(leak, "What leaks was acquired by {}");
+    evidence.unmapped = clue(unmapping_of(leak, so_far), "It was unmapped");
+  } else {
+    evidence.origin = origin_of(so_far, step, violation);
+  }
   for (const Sighting& seen : so_far) {
     if (seen.kind != Seen::call || !seen.call.injected) continue;
     std::erase_if(evidence.injected,
-                  [&](const Clue& earlier) { return same_stack(earlier.stack, seen.stack); });
+                  [&](const Clue& earlier) { return earlier.stack == seen.stack; });
     evidence.injected.push_back(clue(&seen, "{} was made to fail").value());
   }
   const Sighting* asked = first_of(step, Seen::asked);
   const Sightings own_call(step.data(), asked != nullptr ? asked : step.data() + step.size());
-  const Sighting* last = last_where(own_call, [](const Sighting& seen) {
-    return seen.kind == Seen::call || seen.kind == Seen::host_free;
-  });
-  evidence.last_seen = last != nullptr ? clue(last, "In that call it was last seen")
-                                       : clue(first_of(step, Seen::entered), "That call began");
+  evidence.last_call =
+      clue(last_of(own_call, Seen::call), "Its last driver call there, {}, was made");
+  evidence.last_seen = clue(last_of(own_call, Seen::host_free), "In that call it was last seen");
+  if (!evidence.last_call && !evidence.last_seen)
+    evidence.last_seen = clue(first_of(step, Seen::entered), "That call began");
   const auto showed_it = [&](const Sighting& seen) {
     return seen.kind == Seen::asked && seen.function.data() == function_that_shows(violation);
   };

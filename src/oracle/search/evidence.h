@@ -23,8 +23,11 @@ struct Evidence {
   std::vector<Clue> injected;
   /// Where what leaks, or the memory that the violation is about, came from.
   std::optional<Clue> origin;
-  /// The last that was seen of the subject in the step.
-  std::optional<Clue> last_seen;
+  /// Of a handle that leaks, where it was unmapped and could have been released.
+  std::optional<Clue> unmapped;
+  /// In the step: its last driver call and, if that came later, its last free of host memory.
+  /// Without either, where it was entered.
+  std::optional<Clue> last_call, last_seen;
   /// The function whose answer showed the violation.
   std::optional<Clue> asked;
 };

@@ -65,7 +65,8 @@ bool sweep_up_to(std::uint64_t most_variants, const Program& program, SweepDepth
     return going && --most_variants != 0;
   };
   const bool aborts = program.limits.abort_on_oom || program.limits.abort_on_error;
-  const bool ended = sweep(program, execute, depth, visit_news, 0, aborts ? FaultSet::none : faults);
+  const bool ended =
+      sweep(program, execute, depth, visit_news, 0, aborts ? FaultSet::none : faults);
   return ended || (going && most_variants == 0);
 }
 

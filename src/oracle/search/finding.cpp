@@ -1,33 +1,13 @@
 #include "oracle/search/finding.h"
 
-#include "oracle/isolate/child_process.h"
-#include "oracle/search/shrinker.h"
-#include "program/live_blocks.h"
-
 namespace vmmref {
 namespace {
-
-/// A hang that has been seen once need not be waited for as long again while it is shrunk.
-constexpr std::chrono::milliseconds kShrinkingPatience{160};
-/// Allocators wait up to 10 s for another thread to free.
-constexpr std::chrono::seconds kLongestHonestSleep{11};
-
-bool is_fault(const Op& op) { return std::holds_alternative<op::Fail>(op); }
 
 /// What an operation asks for, which is nothing unless it is a request.
 op::Probe request_of(const Op& op) {
   if (const auto* alloc = std::get_if<op::Alloc>(&op)) return {alloc->bytes, 0, 0, alloc->pool};
   return std::holds_alternative<op::Probe>(op) ? std::get<op::Probe>(op) : op::Probe{};
 }
-/// Larger than any device, where arithmetic goes wrong and not allocation.
-bool is_huge(const Op& op) { return request_of(op).bytes >= TiB; }
-bool is_in_pool(const Op& op) { return request_of(op).pool != 0; }
-bool is_hang(const Violation& v) { return v.way == "hang" || v.way == kAsleep; }
-
-bool has_op(const Program& program, bool (*test)(const Op&)) {
-  return std::any_of(program.ops.begin(), program.ops.end(), test);
-}
-
 /// Each but the first with the "." or "+" that leads it.
 std::set<std::string_view> parts_of(std::string_view id) {
   std::set<std::string_view> parts;
@@ -38,7 +18,12 @@ std::set<std::string_view> parts_of(std::string_view id) {
 
 }  // namespace
 
-bool Finding::needs_fault() const { return has_op(program, is_fault); }
+bool is_fault(const Op& op) { return std::holds_alternative<op::Fail>(op); }
+
+bool is_huge(const Op& op) { return request_of(op).bytes >= TiB; }
+bool is_in_pool(const Op& op) { return request_of(op).pool != 0; }
+
+bool Finding::needs_fault() const { return std::ranges::any_of(program.ops, is_fault); }
 
 bool Finding::replaces(const Finding& old) const {
   return covers(id, old.id) && (id != old.id || diagnosis.cause == old.diagnosis.cause);
@@ -48,8 +33,8 @@ std::string finding_id(const Violation& violation, const Program& program) {
   std::string id(name_of(violation.invariant));
   if (!violation.way.empty()) id += "." + violation.way;
   if (!violation.signature.empty()) id += "." + violation.signature;
-  if (has_op(program, is_in_pool)) id += ".pool";
-  if (has_op(program, is_huge)) id += ".huge";
+  if (std::ranges::any_of(program.ops, is_in_pool)) id += ".pool";
+  if (std::ranges::any_of(program.ops, is_huge)) id += ".huge";
   std::set<std::string_view> failed;
   for (const Op& op : program.ops) {
     if (const auto* fail = std::get_if<op::Fail>(&op)) failed.insert(name_of(fail->call));
@@ -68,7 +53,8 @@ bool needs_no_more(std::string_view known, std::string_view id) {
 }
 
 bool covers(std::string_view known, std::string_view id) {
-  const bool names_a_call = known.starts_with("ordered.cu") || known.starts_with("legal-calls.cu") ||
+  const bool names_a_call = known.starts_with("ordered.cu") ||
+                            known.starts_with("legal-calls.cu") ||
                             known.find('+') != std::string_view::npos;
   return names_a_call ? needs_no_more(known, id) : known == id;
 }
@@ -78,184 +64,31 @@ const std::string& cause_among(const Finding& finding, std::span<const Finding* 
   const std::string_view place = std::string_view(own).substr(own.find('@'));
   const auto includes_it = [&](const Finding* other) {
     const std::string_view cause = other->diagnosis.cause;
-    if (other->needs_fault()) return false;
+    // The first of two failed calls is mishandled even on its own.
+    if (other->needs_fault()) {
+      return other->diagnosis.earlier_causes.empty() &&
+             std::ranges::count(finding.diagnosis.earlier_causes, cause) != 0;
+    }
     // A figure, a choice or a hang that is wrong on a healthy driver is so after a failed call too.
     if (finding.needs_fault()) {
       return needs_no_more(other->id, finding.id) &&
              (cause.starts_with("stats") || cause.starts_with("best-fit") ||
               cause.starts_with("terminates.hang"));
     }
+    // A wrong figure has a wrong peak.
+    if (own == "stats.peak-allocated@any")
+      return cause == "stats.allocated@any" || cause == "stats.sum@any";
     // Whether the driver is asked before a request is refused makes no other fault.
     if (own.starts_with("honest-oom") && place == "@any" && other->diagnosis.names_a_function())
       return cause.starts_with(own.substr(0, own.find('@') + 1));
-    // Work that is not waited for spoils contents; and a cache that is never dropped starves a pool.
+    // Work that is not waited for spoils contents; and a cache that is never dropped starves a
+    // pool.
     return cause.ends_with(place) &&
            ((own.starts_with("contents@") && cause.starts_with("ordered@") && place != "@any") ||
             (finding.id == "honest-oom.fresh.pool" && other->id == "honest-oom.trim"));
   };
   const auto general = std::ranges::find_if(all, includes_it);
   return general != all.end() ? (*general)->diagnosis.cause : own;
-}
-
-RunOptions Reducer::run_options(const Program& program, bool alone) const {
-  RunOptions options{.thorough = is_cheap_to_watch(program), .close = !alone};
-  if (!alone) options.inquiry = violation_.inquiry;
-  options.patient = patient_;
-  options.hasty = violation_.hasty;
-  options.reuse_process = options_.reuse_process;
-  options.patience = patience_for(program, kShrinkingPatience * (is_hang(violation_) ? 1 : 8));
-  return options;
-}
-
-std::vector<Violation>::const_iterator Reducer::own_in(const RunResult& run) const {
-  return std::ranges::find_if(run.violations, [&](const Violation& each) {
-    return each.invariant == violation_.invariant && each.way == violation_.way &&
-           each.signature == violation_.signature && each.site == violation_.site;
-  });
-}
-
-Diagnosis Reducer::first_diagnosis(const Program& program) const {
-  RunOptions options = run_options(program, false);
-  options.trace = RunOptions::Trace::calls;
-  const RunResult run = run_once(program, execute_, options);
-  const auto own = own_in(run);
-  return own != run.violations.end() ? diagnose(run, *own, options_.symbolize)
-                                     : diagnose({}, violation_, {});
-}
-
-/// A fault may show sooner, or more plainly, in a program that is a little different: one that asks
-/// again after an OOM, tidies up in place of its last operation, or frees nothing.
-Diagnosis Reducer::diagnosis(const Finding& finding) const {
-  const Program& program = finding.program;
-  RunOptions options = run_options(program, finding.violation.added.empty());
-  options.trace = RunOptions::Trace::all;
-  options.hasty = false;
-  const RunResult run = options_.symbolize ? run_once(program, execute_, options) : RunResult{};
-  const auto own = own_in(run);
-  if (own == run.violations.end()) return diagnose({}, violation_, {});
-  Diagnosis diagnosed = diagnose(run, *own, options_.symbolize);
-  if (finding.needs_fault() || is_hang(violation_) || program.ops.empty() ||
-      !diagnosed.cause.starts_with(name_of(violation_.invariant)))
-    return diagnosed;
-  const auto shows_in = [&](const Program& relative, std::optional<Invariant> inquiry) {
-    options.inquiry = inquiry;
-    options.close = false;
-    const auto cause = cause_in_relative(execute_(normalized(relative), options), *own, options_.symbolize);
-    if (cause) diagnosed.cause = *cause;
-    return cause.has_value();
-  };
-  Program tidied = program;
-  tidied.ops.back() = op::Maintain{};
-  Program unfreed = program;
-  std::erase_if(unfreed.ops, [](const Op& op) { return std::holds_alternative<op::Free>(op); });
-  (void)(shows_in(tidied, {}) || shows_in(program, Invariant::oom_report) ||
-         shows_in(program, Invariant::honest_oom) || shows_in(unfreed, {}));
-  return diagnosed;
-}
-
-std::optional<Finding> Reducer::attempt(const Program& program, bool alone, bool finally) const {
-  RunOptions options = run_options(program, alone);
-  if (finally) {
-    options.log_calls = true;
-    options.hasty = options.reuse_process = false;
-    options.patience = violation_.way == kAsleep ? kLongestHonestSleep : patience_for(program, std::chrono::seconds(2));
-  }
-  RunResult run = run_once(program, execute_, options);
-  const auto found = own_in(run);
-  if (found == run.violations.end()) return std::nullopt;
-  const Violation violation = *found;
-  run.violations.erase(found);
-  return Finding{violation, program, std::move(run.calls), std::move(run.violations)};
-}
-
-Program Reducer::essentials(Program program,
-                            const std::function<bool(const Program&)>& is_known) const {
-  const auto without = [&](auto is_needless, bool keeps_pools = true) {
-    if (is_known(program)) return;
-    Program candidate = program;
-    std::erase_if(candidate.ops, is_needless);
-    for (Op& op : candidate.ops) {
-      if (auto* alloc = std::get_if<op::Alloc>(&op); alloc && !keeps_pools) alloc->pool = 0;
-    }
-    if (candidate.ops != program.ops && attempt(normalized(candidate), false))
-      program = normalized(candidate);
-  };
-  // What comes after the violation cannot be needed.
-  program.ops.resize(std::min(program.ops.size(), violation_.op_index + 1), op::Heal{});
-  without(is_fault);
-  without(is_huge);
-  without([](const Op& op) { return std::holds_alternative<op::Probe>(op) && is_in_pool(op); },
-          false);
-  for (const CallRow& row : kCalls)
-    without([&](const Op& op) { return is_fault(op) && std::get<op::Fail>(op).call == row.call; });
-  return program;
-}
-
-Program Reducer::shrunk(const Program& program, bool alone) const {
-  std::uint64_t spent = 0;
-  const auto keep_going = [&] { return spent < options_.budget && options_.keep_going(); };
-  const auto still_fails = [&](const Program& candidate) {
-    spent += candidate.ops.size();
-    return (!options_.keep_config || candidate.config == program.config) &&
-           attempt(candidate, alone);
-  };
-  return (alone ? prune : shrink)(program, still_fails, keep_going);
-}
-
-/// A fault may only have kept an operation from happening, or have stood in for a real shortage.
-Program Reducer::without_needless_faults(const Program& program) const {
-  if (!has_op(program, is_fault) || is_hang(violation_)) return program;
-  const std::optional<Finding> logged = attempt(program, false, true);
-  // What the subject had been given when the first one fired.
-  Bytes memory = 0;
-  Bytes addresses = 0;
-  for (const auto& [op_index, call, step] : logged ? logged->calls : std::vector<LoggedCall>{}) {
-    const Bytes given =
-        call.result == Result::success ? (call.bytes + 2 * MiB - 1) & -(2 * MiB) : 0;
-    if (call.call == Call::create || call.call == Call::allocate) memory += given;
-    if (call.call == Call::reserve) addresses += given;
-    if (!call.injected || op_index >= program.ops.size()) continue;
-    const Bytes capacity = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
-    const Op hit = program.ops[op_index];
-    const Op most = op::Occupy{capacity - std::min(memory, capacity), call.device};
-    const Op all = op::Occupy{capacity, call.device};
-    const Op none = op::Occupy{0, call.device};
-    for (const auto& ops : std::vector<std::vector<Op>>{
-             {}, {most, hit}, {most, hit, none}, {all, hit, none}, {hit}}) {
-      Program real = program;
-      const auto at = real.ops.erase(real.ops.begin() + static_cast<std::ptrdiff_t>(op_index));
-      real.ops.insert(at, ops.begin(), ops.end());
-      std::erase_if(real.ops, is_fault);
-      if (ops.size() == 1) real.driver.address_bytes = std::max(addresses, 2 * MiB);
-      if (attempt(normalized(real), false)) return shrunk(real, false);
-    }
-    break;
-  }
-  return program;
-}
-
-std::optional<Finding> Reducer::finding(const Program& program) const {
-  if (patient_) {
-    Reducer quick = *this;
-    quick.patient_ = false;
-    if (quick.attempt(program, false)) return quick.finding(program);
-  }
-  // The checks' own operations follow the program as it shrinks. Then they become part of it.
-  const Program first = shrunk(program, false);
-  std::optional<Finding> found = attempt(without_needless_faults(first), false, true);
-  if (!found && (is_hang(violation_) || (violation_.hasty && violation_.way == "growth")))
-    return std::nullopt;
-  if (!found) found = {.violation = violation_, .program = program, .recurs = false};
-  if (found->recurs && !found->violation.added.empty()) {
-    const Program whole = shrunk(expanded(found->program, found->violation), true);
-    // A hang has been waited for in full once, which is enough.
-    std::optional<Finding> alone = attempt(whole, true, !is_hang(violation_));
-    if (alone) found = {alone->violation, whole, alone->calls, found->others};
-  }
-  found->diagnosis = diagnosis(*found);
-  found->id = finding_id(found->violation, found->program);
-  found->former_id = finding_id(violation_, first);
-  return found;
 }
 
 }  // namespace vmmref

@@ -27,6 +27,7 @@ class Shrinker {
       : best_(std::move(program)), still_fails_(still_fails), keep_going_(keep_going) {}
 
   Program run() {
+    scale_down();
     for (bool progress = true; progress;) {
       progress = remove_operations(best_.ops.size());
       progress |= simplify_header();
@@ -94,6 +95,26 @@ class Shrinker {
       };
       return bytes < capacity && ((bytes >= MiB && attempt(shrink_device)) || attempt(merge));
     });
+  }
+
+  /// Each page of a large device costs time in every later attempt.
+  void scale_down() {
+    const auto divided = [&](Bytes by) {
+      return best_.capacity_bytes >= by * 64 * MiB && attempt([&](Program& program) {
+               program.capacity_bytes = *program.capacity_bytes / by / MiB * MiB;
+               for (Op& op : program.ops) {
+                 std::visit(
+                     [&](auto& typed) {
+                       if constexpr (requires { typed.bytes; }) {
+                         if (typed.bytes >= by * MiB && typed.bytes < TiB) typed.bytes /= by;
+                       }
+                     },
+                     op);
+               }
+             });
+    };
+    while (divided(16) || divided(2)) {
+    }
   }
 
   bool simplify_header() {

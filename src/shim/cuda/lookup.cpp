@@ -1,6 +1,7 @@
 // Finding entry points by name, errors as text, and the driver's remaining odds and ends.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <string_view>
 
 #include "shim/cuda/world.h"
@@ -26,21 +27,23 @@ int first_version_of(std::string_view symbol) {
   return 0;
 }
 
+#define VMMREF_STUB(name) #name,
+constexpr auto kExported = std::to_array<std::string_view>({
+#include "stubs.inc"
+});
+#undef VMMREF_STUB
+
 void* own_symbol(const std::string& name) {
   static void* const self = [] {
     Dl_info info{};
     dladdr(reinterpret_cast<void*>(&first_version_of), &info);
     return dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
   }();
-  void* const symbol = dlsym(self, name.c_str());
-  // A miss is routine here, and must not show in the caller's next dlerror().
-  if (symbol == nullptr) dlerror();
-  return symbol;
+  // A miss is routine here. In dlsym it would be slow, and show in the caller's next dlerror().
+  return std::ranges::count(kExported, name) != 0 ? dlsym(self, name.c_str()) : nullptr;
 }
 
 void* find_entry_point(const std::string& name, int version, bool per_thread) {
-  // dlsym would also search the libraries that this one needs.
-  if (name.size() < 3 || !name.starts_with("cu") || name[2] < 'A' || name[2] > 'Z') return nullptr;
   // The caller names a function, never one of its variants.
   if (name.find('_') != std::string::npos) return nullptr;
   for (const char* variant : {"_v4", "_v3", "_v2", ""}) {
