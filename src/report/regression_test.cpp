@@ -36,8 +36,8 @@ if __name__ == "__main__":
 )py";
 
 constexpr std::string_view kGoogleTest =
-    R"cc(// A regression test from vmmref. It needs the command `vmmref`, and no GPU.
-         // VMMREF names the command if it is not in PATH, and VMMREF_SUBJECT another allocator.
+    R"text(// A regression test from vmmref. It needs the command `vmmref`, and no GPU.
+// VMMREF names the command if it is not in PATH, and VMMREF_SUBJECT another allocator.
 #include <gtest/gtest.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -46,33 +46,31 @@ constexpr std::string_view kGoogleTest =
 #include <cstdio>
 #include <cstdlib>
 
-         TEST(VmmrefRegression, {name}) {
-           {
-             const char* program = {program};
-             const char* command = std::getenv("VMMREF");
-             const char* subject = std::getenv("VMMREF_SUBJECT");
-             const char* words[] = {{command != nullptr ? command : "vmmref", "replay", "-",
-                                     "--subject", subject != nullptr ? subject : {subject} {flags},
-                                     nullptr}};
-             std::FILE* input = std::tmpfile();
-             ASSERT_NE(input, nullptr);
-             std::fputs(program, input);
-             std::rewind(input);
-             posix_spawn_file_actions_t actions;
-             posix_spawn_file_actions_init(&actions);
-             posix_spawn_file_actions_adddup2(&actions, fileno(input), STDIN_FILENO);
-             pid_t child = 0;
-             const int error = posix_spawnp(&child, words[0], &actions, nullptr,
-                                            const_cast<char**>(words), environ);
-             posix_spawn_file_actions_destroy(&actions);
-             std::fclose(input);
-             ASSERT_EQ(error, 0) << "cannot run " << words[0];
-             int status = -1;
-             waitpid(child, &status, 0);
-             EXPECT_EQ(status, 0) << "vmmref's report is above";
-           }
-         }
-)cc";
+TEST(VmmrefRegression, {name}) {{
+  const char* program =
+{program}      ;
+  const char* command = std::getenv("VMMREF");
+  const char* subject = std::getenv("VMMREF_SUBJECT");
+  const char* words[] = {{command != nullptr ? command : "vmmref", "replay", "-", "--subject",
+                         subject != nullptr ? subject : {subject}{flags}, nullptr}};
+  std::FILE* input = std::tmpfile();
+  ASSERT_NE(input, nullptr);
+  std::fputs(program, input);
+  std::rewind(input);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, fileno(input), STDIN_FILENO);
+  pid_t child = 0;
+  const int error =
+      posix_spawnp(&child, words[0], &actions, nullptr, const_cast<char**>(words), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  std::fclose(input);
+  ASSERT_EQ(error, 0) << "cannot run " << words[0];
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0) << "vmmref's report is above";
+}}
+)text";
 
 }  // namespace
 

@@ -87,7 +87,7 @@ class Listing(CommandTest):
         self.assertIn("\nclaims best-fit\n", (self.folder / saved).read_text())
         self.assertNotIn("vmmref_subject_claims", str(report["skipped"]))
         error = self.refused("check", *self.subject, "--claims", "best-fit,fast")
-        self.assertIn("--claims: unexpected 'fast'; allowed here: best-fit", error)
+        self.assertIn("--claims: unexpected 'fast'; allowed here: max-waste= best-fit", error)
 
     def test_its_own_claims_groups_and_segments_are_used(self):
         self.build("-DMORE")

@@ -87,7 +87,7 @@ class Jobs(CommandTest):
             self.assertIn("1 to 256", self.refused("check", "reference", "--jobs", jobs))
 
 
-@unittest.skipIf(IS_SANITIZED, "takes too long under the sanitizers; .ci/run uses the release build")
+@unittest.skipIf(IS_SANITIZED, "too slow under the sanitizers; ci/release-tests.sh runs it")
 class Reach(CommandTest):
     def found(self, config):
         search = ("--config", config, "--seed", 1, "--programs", 5000, "--first")

@@ -15,15 +15,14 @@ from small_subjects import build_subject
 # Each word of the settings turns on one fault.
 FAULTY = r"""
 #include <map>
-#include <unistd.h>
 inline bool has(const char* word) { return std::strstr(config, word) != nullptr; }
 namespace {
 [[noreturn]] void die() { std::abort(); }
 struct Pool {
   void take_table() { cudaMalloc(&kept, 512); }  // LEAK
   void take_spare() { cudaMalloc(&kept, 1024); }
-  void wait_for_room() { for (volatile int i = 0;; ++i) plain(); }
-  void plain() { getpid(); }
+  void wait_for_room() { for (volatile int i = 0;; i = i + 1) if (i % 4 == 0) plain(); }
+  void plain() { kept = nullptr; }
   void split() { die(); }
   void merge(void* pointer) { cudaFree(static_cast<char*>(pointer) + 256); }
   void* grow(size_t bytes) {
@@ -168,7 +167,7 @@ class Reports(StackTest):
         uri = result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
         self.assertEqual(uri, self.finding["program"])
 
-    @unittest.skipUnless(os.environ.get("VMMREF_SARIF_SCHEMA"), "ci/package.sh gets the schema")
+    @unittest.skipUnless(os.environ.get("VMMREF_SARIF_SCHEMA"), "ci/release-tests.sh gets one")
     def test_sarif_is_valid_with_and_without_lines_and_findings(self):
         import jsonschema
 

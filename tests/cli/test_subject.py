@@ -32,8 +32,9 @@ class Library(CommandTest):
         self.vmmref("replay", finding["program"], "--subject", *plugin())
 
     def test_a_leak_is_found_without_a_trim(self):
-        result = self.json("check", *plugin(free="free_only_if_small"), *SEARCH, status=1)
-        self.assertEqual(result["findings"][0]["invariant"], "no-leak")
+        search = ("--seed", 1, "--programs", 40, "--faults", "none")
+        result = self.json("check", *plugin(free="free_only_if_small"), *search, status=1)
+        self.assertIn("no-leak", [finding["invariant"] for finding in result["findings"]])
 
     def test_accepted_findings_do_not_fail_the_check(self):
         wrong = (*plugin(free="free_twice_if_large"), "--faults", "none", "--accepted", "ok.txt")

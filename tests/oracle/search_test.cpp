@@ -83,7 +83,7 @@ TEST(Shrinker, LeavesOnlyWhatTheFailureNeeds) {
 
 TEST(Shrinker, OnceToldToStopItTriesNothingMore) {
   int tries = 0;
-  const Program program = program_of("alloc a 1\nalloc b 1\nalloc c 1\nalloc d 1");
+  const Program program = program_of("probe 1\nprobe 1\nprobe 1\nprobe 1");
   const Program best = shrink(
       program, [&](const Program&) { return ++tries == 2; }, [&] { return tries < 2; });
   EXPECT_EQ(std::pair(tries, best.ops.size()), std::pair(2, std::size_t{2}));

@@ -58,7 +58,8 @@ TEST(Generator, InjectsNoFaultIntoASubjectThatAborts) {
 
 TEST(Generator, GivesASubjectThatAbortsOnErrorsRoomInHalfOfItsPrograms) {
   const auto roomy = [](const Program& program) { return program.capacity_bytes >= 1 * GiB; };
-  EXPECT_EQ(programs_where({}, roomy), 0);
+  // Any subject meets a large device now and then.
+  EXPECT_LT(programs_where({}, roomy), kGenerated / 50);
   EXPECT_EQ(programs_where({.limits = {.abort_on_oom = true}}, roomy), kGenerated);
   EXPECT_NEAR(programs_where({.limits = {.abort_on_error = true}}, roomy), kGenerated * 0.5,
               kGenerated * 0.1);

@@ -1,7 +1,7 @@
 """Each wrong allocator's findings come to one cause, whose stacks have the faulty function.
 
 It builds the subjects itself, with debug information. Under the sanitizers it would take minutes, so
-it is not part of CTest; `.ci/run` gives it the release build.
+it is not part of CTest; ci/release-tests.sh runs it.
 """
 
 import os

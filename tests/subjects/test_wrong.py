@@ -24,7 +24,8 @@ class Wrong(CommandTest):
     def assert_found(self, subject, invariants, *flags):
         # The search ends at its first finding, so the time limit only has to suit a slow machine.
         limits = ("--seed", 1, "--seconds", 120, "--first")
-        finding = self.json("check", subject, *limits, *flags, status=1)["findings"][0]
+        findings = self.json("check", subject, *limits, *flags, status=1)["findings"]
+        finding = next(each for each in findings if not each["accepted"])
         self.assertIn(finding["invariant"], invariants, finding["message"])
         # The program carries the configuration and the limits.
         replayed = self.json("replay", finding["program"], "--subject", subject, status=1)

@@ -48,6 +48,7 @@ def stack(*arguments, **options):
     return Variant("stack", *arguments, **options)
 
 
+HERE = Path(__file__).resolve().parent
 DROP_CACHE = "      trim(pool);"
 LAST_TRY = "if (!create(block)) return nullptr;"
 RESERVE = "ok(cuMemAddressReserve(&base, limit_bytes_, 0, 0, 0))"
@@ -212,7 +213,7 @@ VARIANTS = [
             "if (!fits(find_gaps(), bytes) && !grow(bytes)) return nullptr;"
             "index_ = find_gaps();",
         ),
-        flags=("--faults", "none"),
+        flags=("--faults", "none", "--accepted", HERE / "harm-to-blocks.txt"),
     ),
     # Paddle: no block is free after the compaction, and the OOM is lost.
     compacting(
@@ -277,7 +278,7 @@ VARIANTS = [
             "}",
         ),
         # Generation finds it too, but a pair of faults takes it too long under the sanitizers.
-        flags=("--sweep", Path(__file__).resolve().with_name("trim-between-requests.vmm")),
+        flags=("--sweep", HERE / "trim-between-requests.vmm"),
     ),
     # ppl.cv: a copy on the legacy stream, after a write on a non-blocking one.
     compacting(

@@ -91,9 +91,9 @@ class Child {
   }
 
   void take_samples() const {
-    for (int i = 0; i < 200 && journal_->last_stack_count < journal_->last_stacks.size(); ++i) {
+    for (int i = 0; i < 500 && journal_->last_stack_count < journal_->last_stacks.size(); ++i) {
       syscall(SYS_tgkill, process_, process_, kSampleSignal);
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
   }
 

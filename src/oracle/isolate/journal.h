@@ -54,7 +54,7 @@ struct Journal : Progress {
   /// Whether the child has set itself up to make many runs.
   bool is_resettable;
   /// A signal handler cannot write to the log.
-  std::array<RawStack, 8> last_stacks;
+  std::array<RawStack, 32> last_stacks;
   /// The paths that CodeAddress::module counts, up to the first empty one.
   std::array<std::array<char, PATH_MAX>, 64> modules;
   std::array<char, 128 * MiB> log;

@@ -12,13 +12,13 @@ namespace vmmref {
 class Accepted {
  public:
   Accepted() = default;
-  /// Reads the text form (docs/check.md). Throws InputError, which names the line.
+  /// Reads the text form (docs/reports.md). Throws InputError, which names the line.
   explicit Accepted(std::string_view text);
 
   /// For an id or a cause.
   bool has(const std::string& id) const;
-  /// Goes by its cause and its id, and by the ids that it had before crashes and hangs were told apart, and before a fault
-  /// was found to be needless.
+  /// Goes by its cause and its id, and by the ids that it had before crashes and hangs were told
+  /// apart, and before a fault was found to be needless.
   bool has(const Finding& finding) const;
   void add(const Finding& finding);
   /// The text that was read, comments included, and a line for each finding added.

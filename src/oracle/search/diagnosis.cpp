@@ -100,6 +100,12 @@ std::string what_broke(const Violation& violation) {
   return what;
 }
 
+/// A leak, and a write to freed host memory, are noticed long after the code to blame has run.
+bool lies_at_origin(const Violation& violation, const Evidence& evidence) {
+  return violation.invariant == Invariant::no_leak ||
+         (violation.invariant == Invariant::terminates && evidence.origin);
+}
+
 class Diagnostician {
  public:
   Diagnostician(const RunResult& run, const Symbolizer& symbolize)
@@ -116,9 +122,7 @@ class Diagnostician {
   std::string cause_of(const Violation& violation) const {
     const Evidence evidence = evidence_of(run_, violation);
     if (!evidence.injected.empty()) return cause_of(evidence.injected.back());
-    const bool leaks = violation.invariant == Invariant::no_leak;
-    const bool misuses_host = violation.invariant == Invariant::terminates && evidence.origin;
-    const std::optional<Clue>& place = leaks || misuses_host ? evidence.origin : evidence.act;
+    const auto& place = lies_at_origin(violation, evidence) ? evidence.origin : evidence.act;
     return what_broke(violation) + "@" + (place ? culprit(*place) : "any");
   }
 
@@ -134,8 +138,8 @@ class Diagnostician {
       shown.push_back(clue->stack);
       stacks.push_back({clue->what, frames_of(*clue)});
     };
-    const bool leaks = violation.invariant == Invariant::no_leak;
-    add(leaks ? evidence.origin : evidence.act);
+    const bool at_origin = lies_at_origin(violation, evidence);
+    add(at_origin ? evidence.origin : evidence.act);
     is_caught = !stacks.empty();
     constexpr std::ptrdiff_t kMostInjected = 3;
     std::for_each_n(evidence.injected.rbegin(),
@@ -143,7 +147,8 @@ class Diagnostician {
     for (const auto& hint : {evidence.last_seen, evidence.last_call, evidence.asked}) {
       if (!is_caught) add(hint);
     }
-    add(leaks ? evidence.unmapped : evidence.origin);
+    add(at_origin ? evidence.act : evidence.origin);
+    add(evidence.unmapped);
     return stacks;
   }
 
