@@ -27,7 +27,8 @@ const char* vmmref_subject_limits() {
   if (is("thread")) std::thread(pause).detach();
   if (is("file") && fcntl(open("/dev/null", O_RDONLY), F_DUPFD, 99) != 99) std::abort();
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
-  if (is("mapping") && mmap((void*)0x200000000000, 4096, 3, flags, -1, 0) == MAP_FAILED) std::abort();
+  void* const place = (void*)0x200000000000;
+  if (is("mapping") && mmap(place, 4096, 3, flags, -1, 0) == MAP_FAILED) std::abort();
   return "";
 }
 void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) { return plain_alloc(bytes); }

@@ -198,9 +198,8 @@ class Regression(StackTest):
         subprocess.run(build, cwd=self.folder, check=True)
         for command in ([sys.executable, "test_merge.py"], ["./merge"]):
             for more, status in (({}, 1), ({"VMMREF_SUBJECT": str(fixed)}, 0)):
-                done = subprocess.run(
-                    command, cwd=self.folder, env=os.environ | more, capture_output=True, text=True
-                )
+                how = {"cwd": self.folder, "env": os.environ | more, "text": True}
+                done = subprocess.run(command, capture_output=True, check=False, **how)
                 self.assertEqual(done.returncode, status, done.stdout + done.stderr)
                 said = re.search("VIOLATION of legal-calls", done.stdout + done.stderr)
                 self.assertEqual(bool(said), status == 1)

@@ -6,7 +6,8 @@ from small_subjects import build_subject
 # It rounds each block up to 2 MiB.
 ROUNDING = r"""
 void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
-  return bytes >> 50 ? nullptr : plain_alloc(is("exact") ? bytes : (bytes + 0x1fffff) & ~0x1ffffful);
+  if (bytes >> 50) return nullptr;
+  return plain_alloc(is("exact") ? bytes : (bytes + 0x1fffff) & ~0x1ffffful);
 }
 """
 # It hands out two blocks that it took at once: in the order of their addresses, or as they came.

@@ -1,7 +1,7 @@
 """Each wrong allocator's findings come to one cause, whose stacks have the faulty function.
 
-It builds the subjects itself, with debug information. Under the sanitizers it would take minutes, so
-it is not part of CTest; ci/release-tests.sh runs it.
+It builds the subjects itself, with debug information. Under the sanitizers it would take minutes,
+so it is not part of CTest; ci/release-tests.sh runs it.
 """
 
 import os
@@ -19,8 +19,8 @@ MAY_HAVE_TWO_CAUSES = {
     "stale-index-behind-a-wait",
     "trim-waits-on-the-wrong-device",
 }
-# The faulty function has returned before anything shows, and has left no driver call or free of host
-# memory to see. These get the function in which the fault shows, or the leak was acquired.
+# The faulty function has returned before anything shows, and has left no driver call or free of
+# host memory to see. These get the function in which the fault shows, or the leak was acquired.
 SHOWS_IN = {
     "pool-is-never-released": "create",
     "reuses-without-waiting": "allocate",

@@ -1,9 +1,9 @@
 """Wrong variants of the example subjects, each as a few changes to an example's text.
 
 `variants.py EXAMPLE OUTPUT` writes the example with all of its variants, each behind a switch, so
-that it is compiled once. `--config variant:NAME` turns one on, and a list of those several. OUTPUT's
-name says which family of variants it gets: `listing` is the compacting example with its insides
-shown, and `compacting` hides them.
+that it is compiled once. `--config variant:NAME` turns one on, and a list of those several.
+OUTPUT's name says which family of variants it gets: `listing` is the compacting example with its
+insides shown, and `compacting` hides them.
 """
 
 import sys
