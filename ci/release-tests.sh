@@ -13,4 +13,4 @@ if [[ ! -x build/sarif/bin/python ]]; then
 fi
 VMMREF=$PWD/build/release/vmmref VMMREF_SARIF_SCHEMA=$PWD/build/sarif/schema/sarif-schema.json \
   PYTHONPATH=tests/cli:tests/subjects \
-  build/sarif/bin/python -B -m unittest test_search test_stacks test_causes
+  build/sarif/bin/python -B -m unittest test_search test_causes test_stacks.Stacks test_stacks.Reports

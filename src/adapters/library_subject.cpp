@@ -327,7 +327,8 @@ Executor library_executor(const SubjectLibrary& library, Executor (*around)(Exec
     return std::make_unique<LibrarySubject>(dynamic_cast<MockDriver&>(driver), stand_ins, library,
                                             config);
   };
-  return in_child(around(in_process(factory)),
+  const Executor inner = in_process(factory);
+  return in_child(around != nullptr ? around(inner) : inner,
                   [=] { return load_for_many_runs(stand_ins, library); });
 }
 

@@ -27,9 +27,7 @@ struct SubjectLibrary {
 
 /// Runs each program in a child process, on a fresh mock and the library as it was when loaded.
 /// Throws InputError, now or in a run, if the library cannot be loaded or refuses its settings.
-/// `around` gets what runs in the child, and gives what is to run there in its place.
-Executor library_executor(
-    const SubjectLibrary& library,
-    Executor (*around)(Executor) = [](Executor inner) { return inner; });
+/// If not null, `around` gets what runs in the child, and gives what is to run there in its place.
+Executor library_executor(const SubjectLibrary& library, Executor (*around)(Executor) = nullptr);
 
 }  // namespace vmmref

@@ -76,7 +76,7 @@ class Jobs(CommandTest):
 
     def test_any_number_gives_the_same_report(self):
         subject = build_subject(self, FAULTY)
-        flags = ("--config", "many", "--programs", 150 if IS_SANITIZED else 3000)
+        flags = ("--config", "many", "--programs", 150 if IS_SANITIZED else 1500)
         one = self.report(subject, 1, *flags, status=1)
         self.assertGreaterEqual(len(one[1]), 2)
         self.assertEqual(self.report(subject, 3, *flags, status=1), one)

@@ -51,6 +51,14 @@ void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
   return pointer;
 }
 """
+TWO_PATHS = r"""
+void large_gradient() { is("free") ? (void)cudaFree((void*)256) : std::abort(); }
+void small_checkpoint() { is("free") ? (void)cudaFree((void*)256) : std::abort(); }
+void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
+  if (bytes > 256) bytes > 1 << 20 ? large_gradient() : small_checkpoint();
+  return plain_alloc(bytes);
+}
+"""
 MARKUP = "<img/src=x/onerror=alert(1)>&amp;</code></li><script>alert(1)</script>[a](b){0}"
 HOSTILE = rf"""
 extern "C" __attribute__((visibility("hidden"))) void* hostile(size_t) asm("\"{MARKUP}\"");
@@ -111,6 +119,20 @@ class Stacks(StackTest):
         found = self.json(*search, "--accepted", accepted, status=1)["findings"]
         new = {finding["cause"] for finding in found if not finding["accepted"]}
         self.assertEqual(new, {"no-leak@Pool::take_spare"})
+
+    def test_shrinking_does_not_slide_into_another_function(self):
+        subject = build_subject(self, TWO_PATHS)
+        for size, function in (("4MiB", "large_gradient"), ("512", "small_checkpoint")):
+            for config, what in (("free", "legal-calls.cuMemFree"), ("abort", "terminates.*")):
+                sweep = ("--faults", "none", "--sweep", self.program(f"alloc a {size}\n"))
+                report = self.json("check", subject, "--config", config, *sweep, status=1)
+                self.assertRegex(report["findings"][0]["cause"], f"^{what}@{function}$")
+
+    def test_a_wrong_figure_is_not_put_down_to_an_illegal_call_beside_it(self):
+        stats = "void vmmref_subject_stats(int, size_t* a, size_t* r) { *a = *r = 0; }"
+        subject = build_subject(self, TWO_PATHS + stats)
+        causes = {each["cause"] for each in self.sweep(subject, "free", "--faults", "none")}
+        self.assertEqual(causes, {"legal-calls.cuMemFree@small_checkpoint", "stats.reserved@any"})
 
     def test_inlined_functions_are_named_and_a_stripped_one_is_not_misnamed(self):
         def top(*flags):

@@ -147,6 +147,14 @@ class Scope(CommandTest):
                 self.assertIn(words, text)
 
 
+class EmptyBlocks(CommandTest):
+    def test_one_that_is_live_may_hold_memory(self):
+        source = "void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {"
+        subject = build_subject(self, source + "return plain_alloc(bytes + (2 << 20) - 256); }")
+        program = self.program("capacity 2MiB\nalloc a 0\nalloc b 256\nexpect oom\n")
+        self.vmmref("replay", program, "--subject", subject)
+
+
 class Crashes(CommandTest):
     def ids(self, config, *flags, status=1):
         search = ("--seed", 1, "--programs", 150, "--faults", "none", "--config", config)

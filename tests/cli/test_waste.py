@@ -10,6 +10,15 @@ void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
   return plain_alloc(is("exact") ? bytes : (bytes + 0x1fffff) & ~0x1ffffful);
 }
 """
+# Its first block comes with seven eighths of the device.
+SHARE = r"""
+extern "C" int cudaMemGetInfo(size_t*, size_t*);
+void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
+  size_t free, total;
+  cudaMemGetInfo(&free, &total);
+  return plain_alloc(free == total ? total / 8 * 7 : bytes);
+}
+"""
 # It hands out two blocks that it took at once: in the order of their addresses, or as they came.
 PAIRS = r"""
 #include <utility>
@@ -54,6 +63,11 @@ class Waste(CommandTest):
         holes = "capacity 8MiB\n" + "".join(f"alloc k{i} 1\nalloc h{i} 2047KiB\n" for i in range(3))
         holes += "free h0\nfree h1\nfree h2\nalloc large 5MiB\nexpect oom\n"
         self.assertEqual(self.violations(holes, 1, "reference"), 0)
+
+    def test_a_pool_that_takes_a_share_of_the_device_has_no_excuse_in_that(self):
+        self.status = 1
+        body = "capacity 1GiB\nalloc a 256\nalloc b 200MiB\n"
+        self.assertEqual(self.violations(body, 2, build_subject(self, SHARE, name="share")), 1)
 
     def test_only_on_request_and_the_saved_program_carries_the_bound(self):
         search = ("check", self.subject, "--faults", "none", "--seed", 1, "--programs", 60)

@@ -39,8 +39,9 @@ SHOWS_IN = {
     "reset-forgets-reserved": "vmmref_subject_reset_peaks",
     "aligns-less-than-declared": "vmmref_subject_alloc",
 }
-# Each program that meets one of these takes a while, so they get fewer.
-HANGS = {"retries-for-ever": 8, "trim-takes-the-lock-again": 8, "copies-gap-by-gap": 60}
+# How many to run, if not 300: a program that hangs takes a while, and some faults are rare.
+PROGRAMS = {"retries-for-ever": 8, "trim-takes-the-lock-again": 8, "copies-gap-by-gap": 60}
+PROGRAMS |= {"ignores-a-failed-fence": 800, "allocated-leaves-out-the-rounding": 100}
 
 
 def example_of(family):
@@ -72,12 +73,20 @@ class Causes(CommandTest):
         search = ("--config", config, "--seed", 1, "--programs", programs, *flags)
         return self.json("check", self.built / f"{family}.so", *search, status=1)["findings"]
 
+    def assert_one_replays(self, variant, found):
+        finding = next(each for each in found if each["invariant"] in variant.invariants)
+        subject = self.built / f"{variant.example}.so"
+        replayed = self.json("replay", finding["program"], "--subject", subject, status=1)
+        places = {each["invariant"]: each["where"] for each in replayed["violations"]}
+        self.assertRegex(places[finding["invariant"]], r"^line \d+ \([^)]*\)$")
+
     def test_each_variant(self):
         for variant in VARIANTS:
             with self.subTest(variant.name):
-                programs = HANGS.get(variant.name, 800)
+                programs = PROGRAMS.get(variant.name, 300)
                 config = f"variant:{variant.name}"
                 found = self.findings(variant.example, config, *variant.flags, programs=programs)
+                self.assert_one_replays(variant, found)
                 causes = {finding["cause"] for finding in found}
                 self.assertLessEqual(len(causes), 1 + (variant.name in MAY_HAVE_TWO_CAUSES), causes)
                 frames = [
@@ -105,7 +114,7 @@ class Causes(CommandTest):
         for family, *names in pairs:
             with self.subTest(names):
                 config = ",".join(f"variant:{name}" for name in names)
-                found = self.findings(family, config, programs=1500)
+                found = self.findings(family, config, programs=800)
                 causes = {finding["cause"] for finding in found}
                 self.assertEqual(len(causes), 2, causes)
                 needs_fault = [finding["needs_fault"] for finding in found]

@@ -1,5 +1,7 @@
 """`check` finds each wrong allocator, and `replay` reproduces the program that it saves."""
 
+import os
+
 from command import CommandTest
 from subjects import library
 from variants import VARIANTS
@@ -57,5 +59,6 @@ def add_test(variant):
     setattr(Wrong, f"test_{variant.example}_{variant.name.replace('-', '_')}", test)
 
 
-for each in VARIANTS:
+# CI takes a sample under the sanitizers. test_causes.py holds all of them to the same.
+for each in VARIANTS[:: int(os.environ.get("VMMREF_VARIANT_STRIDE", "1"))]:
     add_test(each)

@@ -10,10 +10,14 @@ struct FreshStartMonitor final : Monitor {
   static constexpr std::size_t kMostRequests = 4;
 
   void before(const Step& step) override {
-    // A private pool may keep memory from all requests but its own.
+    // A request for 0 bytes may have been given a block. A private pool may keep memory from all
+    // requests but its own.
+    const auto holds_nothing = [&](const auto& entry) {
+      return &entry.second == step.block || entry.second.grant.address == 0;
+    };
     is_as_new_ = step.kind == Step::Kind::allocate && (trimmed_ || !traits.abilities.trim) &&
-                 app.by_address.empty() && app.waits_due().empty() &&
-                 run.releases(step.block->asked).empty();
+                 app.by_address.empty() && std::ranges::all_of(app.blocks, holds_nothing) &&
+                 app.waits_due().empty() && run.releases(step.block->asked).empty();
   }
 
   void after(const Step& step) override {

@@ -30,6 +30,26 @@ bool reference_serves_last(Program twin, const Violation& where, const RunResult
          (ours.oom_ops.empty() || ours.oom_ops.back() + 1 != twin.ops.size());
 }
 
+/// What a fresh subject takes for one byte; 0 if the device is too small for that. One that takes
+/// a share of the device takes less of a smaller one.
+Bytes smallest_growth(Program program, const RunTwin& execute) {
+  program.ops = {op::Alloc{0, 1}};
+  Bytes least = 0;
+  for (Bytes bytes = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);; bytes /= 4) {
+    program.capacity_bytes = bytes;
+    RunResult fresh;
+    try {
+      fresh = execute(program);
+    } catch (const InputError&) {  // It cannot be set up on so small a device.
+    }
+    const bool served = !fresh.stats.empty() && fresh.ooms + fresh.errors == 0;
+    const Bytes taken = served ? fresh.stats[0].reserved_bytes.current : 0;
+    if (taken == 0 || (least != 0 && taken >= least)) return least;
+    least = taken;
+    if (taken <= MockDriver::kGranularityBytes) return least;
+  }
+}
+
 }  // namespace
 
 struct WasteMonitor final : Monitor {
@@ -64,11 +84,7 @@ std::unique_ptr<Monitor> watch_waste(Watched& run, Invariant invariant) {
 
 void settle_waste(const Program& program, RunResult& result, const RunTwin& execute) {
   if (result.refusals.empty()) return;
-  Program first = program;
-  first.ops = {op::Alloc{0, 1}};
-  const RunResult fresh = execute(first);
-  const Bytes growth = fresh.stats.empty() ? 0 : fresh.stats[0].reserved_bytes.current;
-  // The device is too small for it to start at all.
+  const Bytes growth = smallest_growth(program, execute);
   if (growth == 0) return;
   const auto rounded = [&](Bytes bytes) { return (bytes + growth - 1) / growth * growth; };
   for (const auto& [where, request, live, room] : std::exchange(result.refusals, {})) {

@@ -34,11 +34,14 @@ bool is_standard_library(const Frame& frame) {
 
 /// Whether its name says that it only reports what has gone wrong in its caller.
 bool is_reporter(const Frame& frame) {
-  const std::string name = lower_case(short_name(frame));
-  const std::string own = name.substr(name.rfind(':') + 1);
-  return std::ranges::any_of(
-      std::array{"check", "assert", "fail", "abort", "die", "panic", "fatal", "throw", "terminate"},
-      [&](const char* word) { return own.find(word) != std::string::npos; });
+  const std::string name = short_name(frame);
+  std::string words = "_";
+  for (const unsigned char c : name.substr(name.rfind(':') + 1))
+    words += std::isupper(c) != 0 ? std::string{'_', char(c)} : std::string(1, char(c));
+  words = lower_case(words + "_");
+  return std::ranges::any_of(std::array{"_check_", "_assert_", "_require_", "_fail_", "_abort_",
+                                        "_die_", "_panic_", "_fatal_", "_throw_", "_terminate_"},
+                             [&](const char* word) { return words.find(word) != words.npos; });
 }
 
 /// Whether the one may be what the other comes from, if they show together.
@@ -61,7 +64,8 @@ bool explains(const Violation& root, const Violation& sign) {
     case free_index:
     case oom_report:
       // Wrong books lead to wrong blocks, and to wrong answers about them.
-      return (root.invariant == handles && sign_is({no_leak})) || sign.way == "cuMemcpyDtoDAsync" ||
+      return (root.invariant == handles && sign_is({no_leak, stats})) ||
+             sign.way == "cuMemcpyDtoDAsync" ||
              (root.invariant != sign.invariant &&
               sign_is({coalesced, free_index, handles, best_fit, disjoint, accessible, contents,
                        ordered, oom_report, honest_oom, waste})) ||
@@ -72,16 +76,13 @@ bool explains(const Violation& root, const Violation& sign) {
 }
 
 /// A run's violations are in the order in which they were raised.
-const Violation& root_of(const RunResult& run, const Violation& violation) {
+const Violation* root_of(const RunResult& run, const Violation& violation) {
   for (const Violation& other : run.violations) {
     const bool is_before =
         other.step < violation.step || (other.step == violation.step && &other < &violation);
-    // Figures only reflect what has happened.
-    const bool spoils_figures = violation.invariant == Invariant::stats &&
-                                other.step == violation.step && &other != &violation;
-    if (spoils_figures || (is_before && explains(other, violation))) return root_of(run, other);
+    if (is_before && explains(other, violation)) return root_of(run, other);
   }
-  return violation;
+  return &violation;
 }
 
 /// The invariant, and the way in which it broke where one fault seldom breaks it in several.
@@ -123,6 +124,8 @@ class Diagnostician {
     const Evidence evidence = evidence_of(run_, violation);
     if (!evidence.injected.empty()) return cause_of(evidence.injected.back());
     const auto& place = lies_at_origin(violation, evidence) ? evidence.origin : evidence.act;
+    // Waste comes of all the requests before the one that is refused.
+    if (violation.invariant == Invariant::waste) return "waste@any";
     return what_broke(violation) + "@" + (place ? culprit(*place) : "any");
   }
 
@@ -202,7 +205,7 @@ std::string short_name(const Frame& frame) {
 
 Diagnosis diagnose(const RunResult& run, const Violation& violation, const Symbolizer& symbolize) {
   const Diagnostician diagnostician(run, symbolize);
-  Diagnosis diagnosis{diagnostician.cause_of(root_of(run, violation)),
+  Diagnosis diagnosis{diagnostician.cause_of(*root_of(run, violation)),
                       diagnostician.stacks_of(violation)};
   const std::vector<Clue> injected = evidence_of(run, violation).injected;
   for (std::size_t i = 0; i + 1 < injected.size(); ++i)
@@ -214,7 +217,7 @@ std::optional<std::string> cause_in_relative(const RunResult& relative, const Vi
                                              const Symbolizer& symbolize) {
   for (const Violation& other : relative.violations) {
     if (explains(other, violation))
-      return Diagnostician(relative, symbolize).cause_of(root_of(relative, other));
+      return Diagnostician(relative, symbolize).cause_of(*root_of(relative, other));
   }
   return std::nullopt;
 }

@@ -52,7 +52,10 @@ std::optional<Clue> death_of(Sightings step, const Violation& violation) {
     stack.depth = shared;
   }
   if (stack.depth == 0) return std::nullopt;
-  return Clue{crashed ? "It died" : "It was stuck", stack, Call::any, crashed};
+  // A bad access is the doing of the very function that makes it.
+  const bool gave_up = violation.signature.find("-abort-") != std::string::npos ||
+                       violation.signature.find("-exit-") != std::string::npos;
+  return Clue{crashed ? "It died" : "It was stuck", stack, Call::any, gave_up};
 }
 
 std::optional<Clue> act_in(Sightings step, const Violation& violation) {
@@ -162,9 +165,10 @@ std::string_view function_that_shows(const Violation& violation) {
 }  // namespace
 
 Evidence evidence_of(const RunResult& run, const Violation& violation) {
-  const auto in_step = std::ranges::equal_range(run.sightings, violation.step, {}, &Sighting::step);
-  const Sightings step(in_step.begin(), in_step.end());
-  const Sightings so_far(run.sightings.begin(), in_step.end());
+  const auto end = std::ranges::upper_bound(run.sightings, violation.step, {}, &Sighting::step);
+  const Sightings step(std::ranges::lower_bound(run.sightings, violation.step, {}, &Sighting::step),
+                       end);
+  const Sightings so_far(run.sightings.begin(), end);
   Evidence evidence;
   evidence.act = act_in(step, violation);
   if (violation.invariant == Invariant::no_leak) {

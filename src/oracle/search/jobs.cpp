@@ -20,7 +20,8 @@ struct Message {
   void pack(auto& packer) { packer.all(kind, program, run, text); }
 
   Kind kind = Kind::run;
-  Program program{};
+  /// None or one.
+  std::vector<Program> program{};
   RunResult run{};
   std::string text{};
 };
@@ -77,7 +78,13 @@ class Sender {
     return explorer.execute(program, options);
   };
   const auto visit = [&](const Program& program, const RunResult& run) {
-    return sender.send({.program = run.violations.empty() ? Program{} : program, .run = run});
+    Message message{.program = std::vector(run.violations.empty() ? 0 : 1, program)};
+    static_cast<RunCounts&>(message.run) = run;
+    message.run.violations = run.violations;
+    message.run.excuses = run.excuses;
+    message.run.lacks = run.lacks;
+    message.run.unmodelled = run.unmodelled;
+    return sender.send(std::move(message));
   };
   try {
     do {
@@ -121,6 +128,26 @@ void Jobs::stop() {
   }
 }
 
+bool Jobs::receive(const Job& awaited) {
+  // A socket alone would hold less than a round, and the other jobs would stand still.
+  constexpr std::size_t kMostBytesAhead = 768 * KiB;
+  std::vector<pollfd> ends;
+  ends.reserve(jobs_.size());
+  for (const Job& job : jobs_) {
+    const bool has_room = &job == &awaited || job.received.size() - job.used < kMostBytesAhead;
+    ends.push_back({has_room && !job.has_ended ? job.socket : -1, POLLIN, 0});
+  }
+  poll(ends.data(), ends.size(), 50);
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (ends[i].revents == 0) continue;
+    std::array<char, 64 * KiB> buffer;
+    const ssize_t count = read(ends[i].fd, buffer.data(), buffer.size());
+    jobs_[i].has_ended = count <= 0;
+    if (count > 0) jobs_[i].received.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  return ends[&awaited - jobs_.data()].revents != 0;
+}
+
 std::optional<std::string_view> Jobs::next_message(Job& job,
                                                    const std::function<bool()>& keep_waiting) {
   for (;;) {
@@ -132,15 +159,8 @@ std::optional<std::string_view> Jobs::next_message(Job& job,
       return rest.substr(0, size);
     }
     job.received.erase(0, std::exchange(job.used, 0));
-    pollfd end{job.socket, POLLIN, 0};
-    if (poll(&end, 1, 50) <= 0) {
-      if (!keep_waiting()) return std::nullopt;
-      continue;
-    }
-    std::array<char, 64 * KiB> buffer;
-    const ssize_t count = read(job.socket, buffer.data(), buffer.size());
-    if (count <= 0) throw std::runtime_error("a job ended unexpectedly; try without --jobs");
-    job.received.append(buffer.data(), static_cast<std::size_t>(count));
+    if (job.has_ended) throw std::runtime_error("a job ended unexpectedly; try without --jobs");
+    if (!receive(job) && !keep_waiting()) return std::nullopt;
   }
 }
 
@@ -152,7 +172,7 @@ bool Jobs::read_round(const SweepVisitor& visit, const std::function<bool()>& ke
     if (message.kind == Message::Kind::end_of_round) return true;
     if (message.kind == Message::Kind::host_is_short) throw std::bad_alloc();
     if (message.kind == Message::Kind::bad_input) throw InputError(message.text);
-    if (!visit(message.program, message.run)) break;
+    if (!visit(message.program.empty() ? Program{} : message.program[0], message.run)) break;
   }
   return false;
 }

@@ -16,7 +16,8 @@ class Jobs {
   ~Jobs() { stop(); }
 
   /// As Explorer::run_round, for the next round, but that only a run with a violation comes with
-  /// its program. After false, no other may be read. `keep_waiting` is asked now and then.
+  /// its program, and none with its statistics or OOMs. After false, no other may be read.
+  /// `keep_waiting` is asked now and then.
   bool read_round(const SweepVisitor& visit, const std::function<bool()>& keep_waiting);
 
  private:
@@ -26,10 +27,12 @@ class Jobs {
     /// What has been received, of which the first `used` bytes have been read.
     std::string received{};
     std::size_t used = 0;
+    bool has_ended = false;
   };
 
-  static std::optional<std::string_view> next_message(Job& job,
-                                                      const std::function<bool()>& keep_waiting);
+  /// From every job. False if nothing came from this one.
+  bool receive(const Job& awaited);
+  std::optional<std::string_view> next_message(Job& job, const std::function<bool()>& keep_waiting);
   void stop();
 
   std::vector<Job> jobs_;

@@ -84,12 +84,16 @@ std::optional<Finding> Reducer::attempt(const Program& program, bool alone, bool
     options.patience = violation_.way == kAsleep ? kLongestHonestSleep
                                                  : patience_for(program, std::chrono::seconds(2));
   }
+  options.trace = !cause_.empty();
   RunResult run = run_once(program, execute_, options);
   const auto found = own_in(run);
-  if (found == run.violations.end()) return std::nullopt;
-  const Violation violation = *found;
+  if (found == run.violations.end() ||
+      (options.trace && diagnose(run, *found, options_.symbolize).cause != cause_))
+    return std::nullopt;
+  Finding finding{*found, program, std::move(run.calls)};
   run.violations.erase(found);
-  return Finding{violation, program, std::move(run.calls), std::move(run.violations)};
+  finding.others = std::move(run.violations);
+  return finding;
 }
 
 Program Reducer::essentials(Program program,
@@ -158,6 +162,32 @@ Program Reducer::without_needless_faults(const Program& program) const {
   return program;
 }
 
+/// A smaller request may break the invariant in the same way in another function. Shrinking is then
+/// done again, with a trace of each attempt.
+std::optional<Finding> Reducer::held_to_its_cause(const Program& program,
+                                                  const Program& small) const {
+  // A crash is held to its instruction already, and where an OOM is met says little.
+  if (!options_.symbolize || !cause_.empty() || violation_.invariant == Invariant::terminates ||
+      violation_.invariant == Invariant::honest_oom)
+    return std::nullopt;
+  const Diagnosis before = first_diagnosis(program);
+  // Of several calls that were made to fail, the last may have come after the damage.
+  if (!before.names_a_function() || !before.earlier_causes.empty() ||
+      before.cause == first_diagnosis(small).cause)
+    return std::nullopt;
+  Reducer held = *this;
+  held.cause_ = before.cause;
+  const Program kept = held.shrunk(program, false);
+  // The cause may only have named a fault that is not needed.
+  for (std::size_t i = 0; i < kept.ops.size(); ++i) {
+    Program without = kept;
+    without.ops[i] = op::Settle{};
+    if (is_fault(kept.ops[i]) && attempt(without, false)) return std::nullopt;
+  }
+  std::optional<Finding> found = held.finding(kept);
+  return found && found->recurs ? found : std::nullopt;
+}
+
 std::optional<Finding> Reducer::finding(const Program& program) const {
   if (patient_) {
     Reducer quick = *this;
@@ -166,6 +196,7 @@ std::optional<Finding> Reducer::finding(const Program& program) const {
   }
   // The checks' own operations follow the program as it shrinks. Then they become part of it.
   const Program first = shrunk(program, false);
+  if (std::optional<Finding> held = held_to_its_cause(program, first)) return held;
   std::optional<Finding> found = attempt(without_needless_faults(first), false, true);
   if (!found && (is_hang(violation_) || (violation_.hasty && violation_.way == "growth")))
     return std::nullopt;

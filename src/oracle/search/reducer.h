@@ -36,11 +36,14 @@ class Reducer {
   /// Runs it briefly or, if `finally`, with patience and a log. If `alone`, nothing is added to it.
   std::optional<Finding> attempt(const Program& program, bool alone, bool finally = false) const;
   Program shrunk(const Program& program, bool alone) const;
+  std::optional<Finding> held_to_its_cause(const Program& program, const Program& small) const;
   Program without_needless_faults(const Program& program) const;
 
   const Executor& execute_;
   Violation violation_;
   Options options_;
+  /// If not empty, the violation must have this cause too.
+  std::string cause_{};
   /// Whether the violation may need the long closing cycles, which are slow. Of the operations that
   /// checks add, only those name a block.
   bool patient_ = std::ranges::any_of(violation_.added, [](const Added& added) {
