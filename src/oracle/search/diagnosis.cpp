@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "oracle/search/evidence.h"
-#include "program/text_file.h"
+#include "vmmref/text.h"
 
 namespace vmmref {
 namespace {
