@@ -2,6 +2,7 @@
 #include "oracle/isolate/child_process.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -145,6 +146,8 @@ struct Isolation {
 }  // namespace
 
 Executor in_child(Executor inner, Preparation prepare) {
+  // Long logs would leave holes in our heap, which each later child has to copy at every reset.
+  if (prepare) mallopt(M_MMAP_THRESHOLD, 128 << 10);
   const auto isolation = std::make_shared<Isolation>();
   isolation->inner = std::move(inner);
   isolation->prepare = std::move(prepare);

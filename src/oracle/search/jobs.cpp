@@ -26,6 +26,12 @@ struct Message {
   std::string text{};
 };
 
+/// Each job has one round in every `count`. Which one varies, since some kinds of round cost more,
+/// and come at fixed intervals.
+std::size_t job_of(std::uint64_t turn, std::size_t count) {
+  return (turn + (turn / count * 0x9e3779b97f4a7c15 >> 40)) % count;
+}
+
 /// A job's end of its socket. It sends in batches, so that the reader seldom wakes.
 class Sender {
  public:
@@ -67,8 +73,8 @@ class Sender {
 };
 
 // NOLINTNEXTLINE(bugprone-exception-escape): to terminate is better than to run the parent's code.
-[[noreturn]] void work(const Explorer& explorer, std::uint64_t round, std::size_t stride,
-                       int socket) noexcept {
+[[noreturn]] void work(const Explorer& explorer, std::uint64_t first_round, std::size_t index,
+                       std::size_t count, int socket) noexcept {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   Sender sender(socket);
   Explorer own = explorer;
@@ -87,9 +93,11 @@ class Sender {
     return sender.send(std::move(message));
   };
   try {
-    do {
-      own.run_round(std::exchange(round, round + stride), visit);
-    } while (sender.send({Message::Kind::end_of_round}) && !sender.is_unwanted());
+    for (std::uint64_t turn = 0;; ++turn) {
+      if (job_of(turn, count) != index) continue;
+      own.run_round(first_round + turn, visit);
+      if (!sender.send({Message::Kind::end_of_round}) || sender.is_unwanted()) break;
+    }
   } catch (const std::bad_alloc&) {
     sender.send({Message::Kind::host_is_short});
   } catch (const std::exception& error) {
@@ -106,7 +114,7 @@ Jobs::Jobs(const Explorer& explorer, std::size_t count, std::uint64_t first_roun
     std::array<int, 2> ends{-1, -1};
     const bool joined = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0;
     const pid_t process = joined ? fork() : -1;
-    if (process == 0) work(explorer, first_round + i, count, ends[1]);
+    if (process == 0) work(explorer, first_round, i, count, ends[1]);
     const int error = errno;
     close(ends[1]);
     if (process < 0) {
@@ -165,7 +173,7 @@ std::optional<std::string_view> Jobs::next_message(Job& job,
 }
 
 bool Jobs::read_round(const SweepVisitor& visit, const std::function<bool()>& keep_waiting) {
-  Job& job = jobs_[turn_++ % jobs_.size()];
+  Job& job = jobs_[job_of(turn_++, jobs_.size())];
   while (std::optional<std::string_view> bytes = next_message(job, keep_waiting)) {
     Message message;
     unpack(message, *bytes);
