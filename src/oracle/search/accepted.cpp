@@ -26,7 +26,8 @@ std::string read_pattern(Statement& line) {
   const std::size_t at = pattern.find('@');
   if (at != std::string::npos) {
     if (at != 0 && at + 1 != pattern.size() &&
-        pattern.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.+*@:~") == std::string::npos)
+        pattern.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.+*@:~") ==
+            std::string::npos)
       return pattern;
     throw InputError(quote(word) + " is not a cause, such as no-leak@Pool::grow");
   }
