@@ -24,6 +24,9 @@ add_subdirectory(shim)
 
 add_library(cli_plugin MODULE cli/plugin.cpp)
 target_link_libraries(cli_plugin PRIVATE vmmref_standin_cudart13)
+# For the linters. ci/package.sh builds it as its own project.
+add_library(fuzzed_slabs OBJECT EXCLUDE_FROM_ALL package/fuzzed/slabs.cpp)
+target_link_libraries(fuzzed_slabs PRIVATE vmmref::checks)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cli/test_*.py ci/test_*.py)
