@@ -109,6 +109,9 @@ class Targets:
         # libFuzzer adds to the first folder only, and finds other jobs' inputs there.
         arguments = [str(corpus), *self._fuzzer_flags(name)]
         arguments += [f"-max_total_time={seconds}", "-print_final_stats=1"]
+        if name == "allocator":
+            # It has so many features that weighing the rare ones takes three quarters of the time.
+            arguments.append("-entropic=0")
         if (seeds := ROOT / "fuzz/corpus" / name).is_dir():
             arguments.append(str(seeds))
         if (dictionary := ROOT / "fuzz/dictionaries" / f"{name}.dict").is_file():
