@@ -54,5 +54,7 @@ c++ -shared -fPIC -o plugin.so "$checkout/tests/cli/plugin.cpp" \
   -L venv/lib/python3*/site-packages/vmmref/lib/vmmref -lcudart
 python -B -m unittest discover "$checkout/tests/package"
 python -B -m unittest discover "$checkout/tests/python" test_reports.py
+VMMREF=$work/venv/bin/vmmref PYTHONPATH=$checkout/tests/cli python -B -m unittest test_static_runtime
+vmmref check "python:$checkout/examples/subjects/buckets.py" --programs 40
 prefix/bin/vmmref check plugin.so --alloc plugin_alloc --free plugin_free --programs 40
 wait "$fetching"

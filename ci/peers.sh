@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs PyTorch and RMM under build/peers, runs tests/peers on them with build/release/vmmref,
+# Installs PyTorch, RMM and CUB under build/peers, runs tests/peers on them with build/release/vmmref,
 # and lints the adapters, which need their headers. No GPU and no CUDA Toolkit is needed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -38,7 +38,7 @@ unpacking=$!
 unpack "$oldest_site" torch==2.4.1 'nvidia-cuda-runtime-cu12==12.1.*' 'nvidia-cuda-nvcc-cu12==12.1.*' &
 unpacking_oldest=$!
 unpack "$site" torch==2.11.0 librmm-cu13==25.10.0 'rapids-logger==0.1.*' \
-  'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
+  'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' 'nvidia-cuda-cccl==13.0.*'
 wait "$unpacking"
 wait "$unpacking_oldest"
 
@@ -50,6 +50,8 @@ lint_adapters() {
   g++ -fsyntax-only -Werror "${flags[@]}" -isystem "$site/librmm/include/rapids" \
     -isystem "$site/librmm/include" -isystem "$site/rapids_logger/include" \
     -DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE src/adapters/plugins/rmm.cpp
+  clang-tidy --quiet src/adapters/plugins/cub.cpp -- "${flags[@]}" -fno-caret-diagnostics \
+    -isystem "$site/nvidia/cu13/include/cccl"
 }
 lint_adapters &
 linting=$!

@@ -61,7 +61,7 @@ function(vmmref_add_fuzzer name)
   target_link_options(${name} PRIVATE LINKER:-z,now "-L${support}")
   target_link_libraries(${name} PRIVATE vmmref::fuzzer ${engine} -lcuda -lcudart)
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON BUILD_RPATH $ORIGIN/lib/vmmref)
-  set(stand_ins libcuda.so.1 libcudart.so.12 libcudart.so.13)
+  set(stand_ins libcuda.so.1 libcudart.so.12 libcudart.so.13 libnvidia-ml.so.1)
   list(TRANSFORM stand_ins PREPEND "${support}/")
   set(beside $<TARGET_FILE_DIR:${name}>/lib/vmmref)
   add_custom_command(TARGET ${name} POST_BUILD VERBATIM

@@ -14,10 +14,14 @@ if(vmmref_builds_command)
   cmake_path(NORMAL_PATH support)
   install(TARGETS vmmref EXPORT vmmref RUNTIME COMPONENT vmmref_command)
   install(TARGETS vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13
-                  vmmref_forwarder_cuda vmmref_forwarder_cudart13 vmmref_plugin
+                  vmmref_forwarder_cuda vmmref_forwarder_cudart13 vmmref_plugin vmmref_standin_nvml
+                  vmmref_static_runtime vmmref_gpu_lookups vmmref_command
           LIBRARY DESTINATION ${support} COMPONENT vmmref_command)
-  install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref/adapters
-          DESTINATION ${support} COMPONENT vmmref_command)
+  install(TARGETS vmmref_gpu LIBRARY DESTINATION ${support}/gpu COMPONENT vmmref_command)
+  foreach(folder adapters cuda12 cuda13)
+    install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref/${folder}
+            DESTINATION ${support} COMPONENT vmmref_command)
+  endforeach()
 endif()
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/vmmref)

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Runs a program on a real GPU, through PyTorch's Python API, and prints what goes wrong.
 
-Nothing of vmmref's is involved, so this tells a real fault from a false alarm. Ballast makes the
-device as small as the program's. It cannot inject faults, and uses one device.
+Neither vmmref's mock nor its checks are involved, so this tells a real fault from a false alarm.
+Ballast makes the device as small as the program's. It uses one device. A program with `fail` lines
+is run under `vmmref run --driver cuda`, which counts calls from the start, and not from that line.
 
 Usage: findings/on_gpu.py PROGRAM [LIBRARY]
 
@@ -58,6 +59,7 @@ class Device:
         self.pools: dict[str, Any] = {}
         self.subject = None
         self.capacity = 0
+        self.is_armed = False
         if library:
             ctypes.CDLL(f"libcudart.so.{self.torch.version.cuda[:2]}", ctypes.RTLD_GLOBAL)
             self.subject = ctypes.CDLL(library)
@@ -98,7 +100,8 @@ class Device:
             self.cuda._sleep(DELAY_CYCLES if late else 1)
         where = c_uint64(block.address)
         on = c_void_p(stream.cuda_stream)
-        self.driver.cuMemsetD8Async(where, block.tag, c_size_t(block.size), on)
+        if code := self.driver.cuMemsetD8Async(where, block.tag, c_size_t(block.size), on):
+            violation("accessible", f"a write to the block at {block.address:#x} gave error {code}")
 
     def request(self, size: int, stream: Any, pool: str | None) -> Block | None:
         if self.subject:
@@ -115,13 +118,20 @@ class Device:
                 tensor = self.torch.empty(size, dtype=self.torch.uint8, device="cuda")
                 return Block(tensor.data_ptr(), size, stream, tensor=tensor)
         except RuntimeError as error:
-            if "out of memory" not in str(error):
-                violation("failure-atomic", str(error))
-            print(f"  {error!s:.60}")
+            self.judge(error)
             return None
+
+    def judge(self, error: RuntimeError) -> None:
+        """An OOM is no fault, and nor is the one error that follows a `fail`."""
+        if "out of memory" not in str(error) and not self.is_armed:
+            violation("failure-atomic", str(error))
+        print(f"  {error!s:.60}", flush=True)
 
     def alloc(self, size: int, stream: Any, pool: str | None) -> Block | None:
         block = self.request(size, stream, pool)
+        if not block and self.is_armed:
+            self.is_armed = False
+            return None
         if block and size > self.cuda.mem_get_info()[1]:
             violation("disjoint", f"a request for {size} bytes got {block.address:#x}")
         if not block and not self.subject:
@@ -165,7 +175,13 @@ class Device:
         elif verb in ("finish", "sync"):
             stream.synchronize()
         elif verb == "trim":
-            self.cuda.empty_cache()
+            try:
+                self.cuda.empty_cache()
+            except RuntimeError as error:
+                self.judge(error)
+                self.is_armed = False
+        elif verb == "fail":
+            self.is_armed = True
         elif verb == "release-pool":
             self.pools.pop(words[1], None)
         else:
@@ -210,6 +226,10 @@ def main(path: str, library: str | None = None) -> None:
             operations += operations[-last:] * int(line[1])
         elif line and line[0] not in settings:
             operations.append(line)
+    faults = [f"--fail={line[1]}:{line[2]}" for line in operations if line[0] == "fail"]
+    if faults and "VMMREF_RUN_DRIVER" not in os.environ:
+        command = [os.environ.get("VMMREF", "vmmref"), "run", "--driver=cuda", *faults]
+        os.execvp(command[0], [*command, "--", sys.executable, *sys.argv])
     os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "" if library else settings["config"]
     device = Device(library)
     print(f"{device.cuda.get_device_name()}, PyTorch {device.torch.__version__}")

@@ -65,20 +65,37 @@ add_subdirectory(plugin)
 vmmref_layer(adapters "adapters/*.cpp" vmmref::oracle ${CMAKE_DL_LIBS})
 vmmref_layer(fuzzer "fuzzer/*.cpp" vmmref::adapters)
 set_property(GLOBAL PROPERTY VMMREF_SUPPORT_FOLDER ${PROJECT_BINARY_DIR}/lib/vmmref)
-add_dependencies(vmmref_fuzzer vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13)
-# These are compiled on first use, against the user's PyTorch or RMM.
+set(stand_ins vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13
+              vmmref_standin_nvml)
+add_dependencies(vmmref_fuzzer ${stand_ins})
+# These are compiled on first use against the user's installation, or run by the user's Python.
 set(adapters_folder ${PROJECT_BINARY_DIR}/lib/vmmref/adapters)
-configure_file(adapters/plugins/torch.cpp ${adapters_folder}/torch.cpp COPYONLY)
-configure_file(adapters/plugins/rmm.cpp ${adapters_folder}/rmm.cpp COPYONLY)
+file(GLOB adapters CONFIGURE_DEPENDS adapters/plugins/*.cpp adapters/python/*.py)
+foreach(adapter IN LISTS adapters)
+  cmake_path(GET adapter FILENAME name)
+  configure_file(${adapter} ${adapters_folder}/${name} COPYONLY)
+endforeach()
 configure_file(../include/vmmref/subject.h ${adapters_folder}/vmmref/subject.h COPYONLY)
 vmmref_layer(commands "cli/commands/*.cpp" vmmref::report vmmref::adapters vmmref::cuda
              vmmref::recorder)
 
-add_executable(vmmref cli/main.cpp cli/interpose.cpp)
-add_executable(vmmref::vmmref ALIAS vmmref)
-add_dependencies(vmmref vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13)
-target_link_libraries(vmmref PRIVATE vmmref::commands CLI11::CLI11 ${formatting})
+add_library(vmmref_main OBJECT cli/main.cpp)
+target_link_libraries(vmmref_main PUBLIC vmmref::commands CLI11::CLI11 ${formatting})
 # Or else a child that is reset would look each function up again.
-target_link_options(vmmref PRIVATE LINKER:-z,now)
-target_compile_definitions(vmmref PRIVATE VMMREF_VERSION="${PROJECT_VERSION}")
+target_link_options(vmmref_main PUBLIC LINKER:-z,now)
+target_compile_definitions(vmmref_main PRIVATE VMMREF_VERSION="${PROJECT_VERSION}")
+
+# The command again, for Python to load.
+add_library(vmmref_command MODULE)
+target_link_libraries(vmmref_command PRIVATE vmmref_main)
+file(CONFIGURE OUTPUT command.map CONTENT "{ global: main; vmmref_python_*; local: *; };\n")
+target_link_options(vmmref_command PRIVATE
+                    LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/command.map)
+set_target_properties(vmmref_command PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
+
+add_executable(vmmref cli/interpose.cpp)
+add_executable(vmmref::vmmref ALIAS vmmref)
+add_dependencies(vmmref ${stand_ins} vmmref_static_runtime vmmref_gpu_lookups vmmref_gpu vmmref_command)
+target_link_libraries(vmmref PRIVATE vmmref_main)
 set_target_properties(vmmref PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -40,12 +40,18 @@ foreach(suite IN LISTS suites)
 endforeach()
 # One test for each class, so that CTest shows which were skipped for want of PyTorch or RMM.
 foreach(class test_finding test_peers.Page test_peers.Torch test_peers.Rmm test_explain.Explain
-              test_peers.OldTorch test_peers.OldestTorch test_host_memory)
+              test_peers.OldTorch test_peers.OldestTorch test_host_memory test_others.Cub
+              test_others.Heavy)
   add_test(NAME peers.${class} COMMAND Python3::Interpreter -B -m unittest ${class}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/peers)
   set_tests_properties(peers.${class} PROPERTIES LABELS peers SKIP_REGULAR_EXPRESSION "OK .skipped"
                        ENVIRONMENT VMMREF=$<TARGET_FILE:vmmref>)
 endforeach()
+
+add_test(NAME gpu.run COMMAND Python3::Interpreter -B -m unittest -v test_run_on_gpu
+         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/gpu)
+set_tests_properties(gpu.run PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "needs a GPU" ENVIRONMENT
+                     "VMMREF=$<TARGET_FILE:vmmref>;PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/cli")
 
 vmmref_test(plugin vmmref_plugin_parts vmmref::mock)
 foreach(suite check torch)

@@ -58,6 +58,14 @@ jobs:
           overwrite: true
           retention-days: 1
 
+  peers:
+    runs-on: ubuntu-24.04
+    container: debian:12
+    steps:
+      - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git
+      - uses: actions/checkout@v4
+      - run: ci/nightly-peers.sh
+
   # An input is named after its contents, so the shards' folders join without conflict.
   corpus:
     needs: shard

@@ -72,6 +72,8 @@ class Subject {
     return allocate(request, false, grant);
   }
   virtual Status release_pool(int /*pool*/, int /*device*/) { return {}; }
+  /// Called only if has_function("resize"). On success `grant` is the block's new one.
+  virtual Status resize(Grant& /*grant*/, const Request& /*old*/, Bytes /*bytes*/) { return {}; }
   /// This and stats() are unset if the subject has none, and throw std::runtime_error if it fails.
   virtual std::optional<FreeSpace> free_space(int /*device*/) { return {}; }
   virtual Status compact(int /*device*/) { return {}; }

@@ -188,12 +188,19 @@ struct Repeat {
   bool operator==(const Repeat&) const = default;
 };
 
+/// Makes the block larger or smaller, if the subject can, and then queues a write of all of it.
+struct Resize {
+  BlockId block = 0;
+  Bytes bytes = 0;
+  bool operator==(const Resize&) const = default;
+};
+
 }  // namespace op
 
 /// Later versions add alternatives at the end, so give a visitor a case for all others.
 using Op = std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream,
                         op::Maintain, op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect,
-                        op::ReleasePool, op::Settle, op::Repeat>;
+                        op::ReleasePool, op::Settle, op::Repeat, op::Resize>;
 
 /// What a subject asks of its callers. Generation and the runner keep to it.
 struct Limits {

@@ -31,7 +31,7 @@ const char* vmmref_subject_limits(void);
 /// What it promises beyond the invariants, as in "best-fit". docs/subjects.md has the list. It is
 /// called after vmmref_subject_init.
 const char* vmmref_subject_claims(void);
-/// Asked right after alloc or pool_alloc has failed: 0 if that was for another reason than a lack
+/// Asked right after a request has failed: 0 if that was for another reason than a lack
 /// of memory or addresses. Without it every such failure is an OOM, as it always is when the
 /// request is larger than the device.
 int vmmref_subject_was_oom(void);
@@ -52,6 +52,10 @@ void vmmref_subject_free_space(int device, size_t* total, size_t* largest);
 void* vmmref_subject_pool_alloc(int pool, size_t bytes, int device, struct CUstream_st* stream);
 /// The pool will get no more requests. Its blocks may still be live, and are freed as usual.
 void vmmref_subject_pool_release(int pool, int device);
+/// Gives the block another size, never 0, and returns where it is now. The bytes that both sizes
+/// have stay, and work on them may be pending. It fails as alloc does, with the block as it was.
+void* vmmref_subject_resize(void* pointer, size_t old_bytes, size_t new_bytes, int device,
+                            struct CUstream_st* stream);
 /// Moves blocks together. vmmref_subject_address says where they are afterwards.
 void vmmref_subject_compact(int device);
 /// The highest that the two figures of vmmref_subject_stats have been since the last reset. For

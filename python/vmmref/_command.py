@@ -38,9 +38,9 @@ def executable() -> Path:
 
 
 def peer_folders() -> list[str]:
-    """The folders from which this interpreter would import PyTorch and RMM. Neither is imported."""
+    """The folders from which this interpreter would import the peers. None is imported."""
     folders = []
-    for name in ("torch", "librmm"):
+    for name in ("torch", "librmm", "vllm", "cupy", "cuda"):
         try:
             spec = importlib.util.find_spec(name)
         except ValueError:  # Something without a spec stands in sys.modules.

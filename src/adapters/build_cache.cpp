@@ -16,16 +16,6 @@ namespace {
 
 constexpr int kMostCompilerLines = 20;
 
-fs::path cache_folder() {
-  const std::pair<const char*, const char*> places[] = {
-      {"VMMREF_CACHE", ""}, {"XDG_CACHE_HOME", "vmmref"}, {"HOME", ".cache/vmmref"}};
-  for (const auto& [variable, below] : places) {
-    const std::string folder = environment_variable(variable);
-    if (!folder.empty()) return fs::absolute(folder) / below;
-  }
-  throw InputError("there is no home folder to keep the adapter in: set VMMREF_CACHE");
-}
-
 /// CXX may have several words, as in "ccache g++".
 std::vector<std::string> compiler_words() {
   const std::string chosen = environment_variable("CXX");
@@ -106,6 +96,16 @@ fs::path make_draft(const fs::path& library) {
 }
 
 }  // namespace
+
+fs::path cache_folder() {
+  const std::pair<const char*, const char*> places[] = {
+      {"VMMREF_CACHE", ""}, {"XDG_CACHE_HOME", "vmmref"}, {"HOME", ".cache/vmmref"}};
+  for (const auto& [variable, below] : places) {
+    const std::string folder = environment_variable(variable);
+    if (!folder.empty()) return fs::absolute(folder) / below;
+  }
+  throw InputError("there is no home folder to keep the adapter in: set VMMREF_CACHE");
+}
 
 fs::path build_adapter(const Recipe& recipe) {
   const fs::path sources = support_folder() / "adapters";

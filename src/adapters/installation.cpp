@@ -1,6 +1,8 @@
 #include "adapters/installation.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
+#include <sys/auxv.h>
 
 #include <algorithm>
 #include <charconv>
@@ -8,6 +10,7 @@
 #include <sstream>
 
 #include "adapters/subprocess.h"
+#include "program/text_file.h"
 #include "vmmref/program.h"
 #include "vmmref/text.h"
 
@@ -24,14 +27,10 @@ folder = list(importlib.util.find_spec(sys.argv[1]).submodule_search_locations)[
 sys.stdout.buffer.write(b"\0" + os.fsencode(folder) + b"\0")
 )";
 
-Paths subfolders(const fs::path& folder, std::string_view start) {
-  Paths found;
+/// The N of libstdc++.so.6.0.N, or 0.
+int libstdcxx_release(const fs::path& library) {
   std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (entry.path().filename().string().starts_with(start)) found.push_back(entry.path());
-  }
-  std::sort(found.begin(), found.end());
-  return found;
+  return number_after(fs::canonical(library, error).filename().string(), ".so.6.0.").value_or(0);
 }
 
 /// Each is a list, because NVIDIA's wheels for CUDA 12 spread the headers over two folders.
@@ -113,6 +112,59 @@ Paths cuda_includes(const fs::path& root, int cuda_major) {
     return version.value_or(0) / 1000 == cuda_major;
   });
   return match != usable.end() ? *match : usable.front();
+}
+
+Paths subfolders(const fs::path& folder, std::string_view start) {
+  Paths found;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().filename().string().starts_with(start)) found.push_back(entry.path());
+  }
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+Paths newer_runtime(const fs::path& folder) {
+  Dl_info ours{};
+  dladdr(dlsym(RTLD_DEFAULT, "__cxa_get_globals"), &ours);
+  const int our_release = ours.dli_fname != nullptr ? libstdcxx_release(ours.dli_fname) : 0;
+  if (libstdcxx_release(folder / "libstdc++.so.6") <= our_release) return {};
+  Paths runtime = {folder / "libstdc++.so.6"};
+  if (is_present(folder / "libgcc_s.so.1")) runtime.push_back(folder / "libgcc_s.so.1");
+  return runtime;
+}
+
+std::string doubt_about(const std::string& title, Release release, Release oldest, Release newest) {
+  const std::string known =
+      fmt::format("releases {} to {}", fmt::join(oldest, "."), fmt::join(newest, "."));
+  if (release < oldest)
+    throw InputError(
+        fmt::format("{} is older than the adapter knows, which is for {}", title, known));
+  if (release <= newest) return "";
+  return fmt::format(
+      "{} is newer than the adapter knows, which is for {}. An error or a finding may be the "
+      "adapter's",
+      title, known);
+}
+
+std::string loader_listing(const fs::path& library, std::vector<std::string> variables) {
+  Dl_info loader{};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the loader's address as a number.
+  if (dladdr(reinterpret_cast<void*>(getauxval(AT_BASE)), &loader) == 0) return "";
+  variables.insert(variables.end(), {"LD_TRACE_LOADED_OBJECTS=1", "LD_WARN=1", "LD_BIND_NOW=1"});
+  return run_to_end({loader.dli_fname, library}, variables).output;
+}
+
+std::optional<fs::path> listed_library(std::string_view listing, std::string_view start) {
+  constexpr std::string_view kArrow = " => ";
+  while (!listing.empty()) {
+    const std::string_view line = trim_space(take_line(listing));
+    const std::size_t arrow = line.find(kArrow);
+    if (arrow == std::string_view::npos || !line.starts_with(start)) continue;
+    const std::string_view place = line.substr(arrow + kArrow.size());
+    return place == "not found" ? line.substr(0, arrow) : place.substr(0, place.rfind(" (0x"));
+  }
+  return std::nullopt;
 }
 
 bool is_present(const fs::path& path) {

@@ -1,6 +1,7 @@
 // Finding things in the folders that pip, conda and NVIDIA's installers leave.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -23,6 +24,26 @@ Paths package_roots(const std::filesystem::path& prefix, const std::string& name
 /// Include folders for CUDA's runtime API: of that major version if any is installed, and from
 /// beside the package at `root` before anywhere else. Throws InputError if there are none.
 Paths cuda_includes(const std::filesystem::path& root, int cuda_major);
+
+/// Those whose names start so, in order.
+Paths subfolders(const std::filesystem::path& folder, std::string_view start);
+
+/// conda keeps its own C++ runtime beside its libraries. Ours is loaded already, and would be used
+/// in its place even if too old. Gives what to preload from this folder, if anything.
+Paths newer_runtime(const std::filesystem::path& folder);
+
+/// Major and minor.
+using Release = std::array<int, 2>;
+/// A warning for a newer one, and nothing for one that is known. Throws InputError for an older
+/// one.
+std::string doubt_about(const std::string& title, Release release, Release oldest, Release newest);
+
+/// What `ldd -r` prints: the library's dependencies, and the symbols that none of them defines.
+std::string loader_listing(const std::filesystem::path& library,
+                           std::vector<std::string> variables = {"LD_PRELOAD="});
+/// The first in the listing whose name starts so: its path, or its bare name if it was not found.
+std::optional<std::filesystem::path> listed_library(std::string_view listing,
+                                                    std::string_view start);
 
 /// False too where the path cannot be looked at.
 bool is_present(const std::filesystem::path& path);

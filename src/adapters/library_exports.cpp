@@ -33,14 +33,23 @@ StandIns load_stand_ins() {
   void* driver = open_library(folder / "libcuda.so.1", RTLD_GLOBAL);
   open_library(folder / "libcudart.so.13", RTLD_GLOBAL);
   open_library(folder / "libcudart.so.12", RTLD_LOCAL);
+  open_library(folder / "libnvidia-ml.so.1", RTLD_LOCAL);
   StandIns stand_ins;
   bind_export(stand_ins.attach, driver, "vmmref_shim_attach");
   bind_export(stand_ins.enter, driver, "vmmref_shim_enter");
   return stand_ins;
 }
 
-LibraryFunctions::LibraryFunctions(const SubjectLibrary& library)
-    : handle_(open_library(library.path, RTLD_LOCAL)) {
+LibraryFunctions::LibraryFunctions(const SubjectLibrary& library) {
+  if (library.is_python) {
+    module_ = &import_module(library.path);
+    for (const char* name : {"alloc", "free"}) {
+      if (find(name) != nullptr) continue;
+      throw InputError(printable(library.path.string()) + " has no function named " + name);
+    }
+    return;
+  }
+  handle_ = open_library(library.path, RTLD_LOCAL);
   std::map<std::string, std::string> needed = library.names;
   for (const char* role : {"alloc", "free"})
     needed.emplace(role, std::string(kFunctionPrefix) + role);
@@ -58,11 +67,20 @@ LibraryFunctions::LibraryFunctions(const SubjectLibrary& library)
 }
 
 void* LibraryFunctions::find(std::string_view name) {
+  if (module_ != nullptr) {
+    const auto found = module_->find(name);
+    return found != module_->end() ? found->second.function : nullptr;
+  }
   for (const auto& [known_name, function] : known_) {
     if (known_name == name) return function;
   }
   const std::string symbol = std::string(kFunctionPrefix).append(name);
   return known_.emplace_back(name, dlsym(handle_, symbol.c_str())).second;
+}
+
+std::span<const PythonFrame> LibraryFunctions::definition(std::string_view name) const {
+  if (module_ == nullptr || !module_->contains(name)) return {};
+  return {&module_->find(name)->second.definition, 1};
 }
 
 }  // namespace vmmref

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "adapters/library_subject.h"
+#include "adapters/python_module.h"
 #include "shim/host.h"
 
 namespace vmmref {
@@ -25,9 +26,13 @@ class LibraryFunctions {
 
   /// Null if the library has none.
   void* find(std::string_view name);
+  /// Where a Python module defines it; else empty.
+  std::span<const PythonFrame> definition(std::string_view name) const;
 
  private:
-  void* handle_;
+  /// One of these two.
+  void* handle_ = nullptr;
+  const PythonFunctions* module_ = nullptr;
   std::vector<std::pair<std::string, void*>> known_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "adapters/library_exports.h"
 #include "adapters/quarantine.h"
+#include "driver/mirror/mirror_driver.h"
 #include "oracle/isolate/child_process.h"
 #include "oracle/isolate/tracer.h"
 #include "oracle/run/interpreter.h"
@@ -20,6 +21,12 @@ void* as_pointer(Address address) { return reinterpret_cast<void*>(address); }
 CUstream_st* as_pointer(Stream stream) { return reinterpret_cast<CUstream_st*>(stream); }
 // NOLINTEND(performance-no-int-to-ptr)
 
+shim::Host host_for(Driver& driver) {
+  auto* mirror = dynamic_cast<MirrorDriver*>(&driver);
+  return {mirror != nullptr ? &mirror->mock() : &dynamic_cast<MockDriver&>(driver),
+          end_child_at_unmodelled, end_child_at_too_many_calls, nullptr, mirror};
+}
+
 /// The stand-ins must know their host before the library is loaded: it may call them at once.
 LibraryFunctions load_on(const shim::Host& host, const StandIns& stand_ins,
                          const SubjectLibrary& library) {
@@ -30,15 +37,8 @@ LibraryFunctions load_on(const shim::Host& host, const StandIns& stand_ins,
   return LibraryFunctions(library);
 }
 
-/// False if the library calls CUDA as it is loaded, since what it learns then is of one run's
-/// device.
-bool load_for_many_runs(const StandIns& stand_ins, const SubjectLibrary& library) {
-  MockDriver mock;
-  std::uint64_t entries = 0;
-  const shim::Host host{&mock, end_child_at_unmodelled, end_child_at_too_many_calls, &entries};
-  stand_ins.attach(&host);
-  (void)LibraryFunctions(library);
-  stand_ins.attach(nullptr);
+bool load_for_many_runs(const SubjectLibrary& library) {
+  if (!is_loadable_ahead([&] { (void)LibraryFunctions(library); })) return false;
   // What the C++ runtime binds and sets up on first use should not be done again in each run.
   try {
     std::ostringstream text;
@@ -46,7 +46,7 @@ bool load_for_many_runs(const StandIns& stand_ins, const SubjectLibrary& library
     throw std::runtime_error(text.str());
   } catch (const std::exception&) {  // That was all.
   }
-  return entries == 0;
+  return true;
 }
 
 /// The function vmmref_subject_NAME with its declared type, or null. It is about to be called.
@@ -55,9 +55,9 @@ bool load_for_many_runs(const StandIns& stand_ins, const SubjectLibrary& library
 
 class LibrarySubject final : public Subject {
  public:
-  LibrarySubject(MockDriver& mock, const StandIns& stand_ins, const SubjectLibrary& library,
+  LibrarySubject(Driver& driver, const StandIns& stand_ins, const SubjectLibrary& library,
                  const std::string& config)
-      : host_{&mock, end_child_at_unmodelled, end_child_at_too_many_calls},
+      : host_(host_for(driver)),
         stand_ins_(stand_ins),
         functions_(load_on(host_, stand_ins, library)) {
     configure(config);
@@ -90,27 +90,23 @@ class LibrarySubject final : public Subject {
   }
 
   Status allocate_in(int pool, const Request& request, Grant& grant) override {
-    const Bytes bytes = request.bytes;
-    const int device = request.device;
     CUstream_st* stream = as_pointer(request.stream);
-    void* pointer = nullptr;
-    Status status = guarded(device, [&] {
-      pointer = pool == 0 ? VMMREF_FUNCTION(alloc)(bytes, device, stream)
-                          : VMMREF_FUNCTION(pool_alloc)(pool, bytes, device, stream);
+    return serve(request, grant, [&] {
+      return pool == 0 ? VMMREF_FUNCTION(alloc)(request.bytes, request.device, stream)
+                       : VMMREF_FUNCTION(pool_alloc)(pool, request.bytes, request.device, stream);
     });
-    grant = {reinterpret_cast<Address>(pointer)};
-    if (pointer != nullptr && moves_blocks_ && bytes != 0) {
-      const bool is_new = movable_.insert(grant.handle = grant.address).second;
-      if (!is_new && host_.mock->calls(Call::copy) + host_.mock->calls(Call::unmap) != 0) {
-        end_child_at_unmodelled(
-            "two live blocks with one pointer (after a move, return a unique token from alloc)");
-      }
-      grant.address = address_of(grant, device);
-    }
-    // An exception is a way to refuse, unless it says that the subject has lost its footing.
-    if (lower_case(status.message()).find("assert") != std::string::npos) return status;
-    if (pointer != nullptr || bytes == 0) return {};
-    return refusal(request, status.ok() ? "it returned null" : status.message());
+  }
+
+  Status resize(Grant& grant, const Request& old, Bytes bytes) override {
+    void* const pointer = as_pointer(grant.handle != 0 ? grant.handle : grant.address);
+    const auto was_movable = movable_.extract(grant.handle);
+    Grant fresh;
+    Status status = serve({bytes, old.stream, old.device}, fresh, [&] {
+      return VMMREF_FUNCTION(resize)(pointer, old.bytes, bytes, old.device, as_pointer(old.stream));
+    });
+    if (status.ok()) grant = fresh;
+    if (was_movable) movable_.insert(grant.handle);
+    return status;
   }
 
   Status free(const Grant& grant, const Request& request) override {
@@ -208,8 +204,29 @@ class LibrarySubject final : public Subject {
  private:
   void* about_to_call(std::string_view name) {
     void* function = functions_.find(name);
-    tracer::see_entry(name, function);
+    tracer::see_entry(name, function, functions_.definition(name));
     return function;
+  }
+
+  /// `ask` calls the library, and gives the pointer that it returns.
+  template <class Ask>
+  Status serve(const Request& request, Grant& grant, const Ask& ask) {
+    void* pointer = nullptr;
+    Status status = guarded(request.device, [&] { pointer = ask(); });
+    // An exception is a way to refuse, unless it says that the subject has lost its footing.
+    const bool has_slipped = !status.ok() && has_slipped_;
+    grant = {reinterpret_cast<Address>(pointer)};
+    if (pointer != nullptr && moves_blocks_ && request.bytes != 0) {
+      const bool is_new = movable_.insert(grant.handle = grant.address).second;
+      if (!is_new && host_.mock->calls(Call::copy) + host_.mock->calls(Call::unmap) != 0) {
+        end_child_at_unmodelled(
+            "two live blocks with one pointer (after a move, return a unique token from alloc)");
+      }
+      grant.address = address_of(grant, request.device);
+    }
+    if (has_slipped) return status;
+    if (pointer != nullptr || request.bytes == 0) return {};
+    return refusal(request, status.ok() ? "it returned null" : status.message());
   }
 
   void configure(const std::string& config) {
@@ -251,11 +268,17 @@ class LibrarySubject final : public Subject {
     try {
       const quarantine::Scope scope;
       action();
+      rethrow_from_python();
       return {};
+    } catch (const PythonException& error) {
+      what = error.what();
+      has_slipped_ = error.is_slip;
     } catch (const std::exception& error) {
       std::string_view text = error.what();
       what = take_line(text).substr(0, 600);
-    } catch (...) {  // `what` says it.
+      has_slipped_ = lower_case(what).find("assert") != std::string::npos;
+    } catch (...) {
+      has_slipped_ = false;
     }
     return failure(device, what);
   }
@@ -312,6 +335,8 @@ class LibrarySubject final : public Subject {
   LibraryFunctions functions_;
   const bool moves_blocks_ = functions_.find("address") != nullptr;
   Traits traits_;
+  /// Of the last exception.
+  bool has_slipped_ = false;
   std::set<Address> movable_;
   std::size_t expected_entries_ = 0;
 };
@@ -320,16 +345,36 @@ class LibrarySubject final : public Subject {
 
 }  // namespace
 
-Executor library_executor(const SubjectLibrary& library, Executor (*around)(Executor)) {
+bool is_loadable_ahead(const std::function<void()>& load) {
+  static bool is_dependent = false;
+  is_dependent = false;
+  const auto depend = [](const char* /*what*/) { is_dependent = true; };
+  const StandIns stand_ins = load_stand_ins();
+  MockDriver mock;
+  const shim::Host host{&mock, depend, depend, &is_dependent};
+  stand_ins.attach(&host);
+  stand_ins.enter(0);
+  std::exception_ptr failure;
+  try {
+    load();
+  } catch (const InputError&) {
+    failure = std::current_exception();
+  }
+  stand_ins.attach(nullptr);
+  if (is_dependent || mock.calls() != mock.calls(Call::open)) return false;
+  if (failure) std::rethrow_exception(failure);
+  return true;
+}
+
+Executor library_executor(const SubjectLibrary& library,
+                          const std::function<Executor(Executor)>& around) {
   const StandIns stand_ins = load_stand_ins();
   if (library.load_once) (void)LibraryFunctions(library);
   const auto factory = [=](Driver& driver, const std::string& config, const Callbacks&) {
-    return std::make_unique<LibrarySubject>(dynamic_cast<MockDriver&>(driver), stand_ins, library,
-                                            config);
+    return std::make_unique<LibrarySubject>(driver, stand_ins, library, config);
   };
   const Executor inner = in_process(factory);
-  return in_child(around != nullptr ? around(inner) : inner,
-                  [=] { return load_for_many_runs(stand_ins, library); });
+  return in_child(around ? around(inner) : inner, [=] { return load_for_many_runs(library); });
 }
 
 }  // namespace vmmref

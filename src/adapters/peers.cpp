@@ -1,11 +1,11 @@
 #include "adapters/peers.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
+#include "adapters/python_peers.h"
 #include "adapters/recipe.h"
 #include "vmmref/program.h"
 #include "vmmref/text.h"
@@ -36,44 +36,40 @@ void drop_torch_variables() {
   }
 }
 
-/// The N of libstdc++.so.6.0.N, or 0.
-int libstdcxx_release(const fs::path& library) {
-  std::error_code error;
-  return number_after(fs::canonical(library, error).filename().string(), ".so.6.0.").value_or(0);
-}
-
-/// conda keeps its own C++ runtime beside its libraries. Ours is loaded already, and would be used
-/// in its place even if too old.
-Paths newer_runtime(const fs::path& peer_library) {
-  const fs::path folder = fs::canonical(peer_library).parent_path();
-  Dl_info ours{};
-  dladdr(dlsym(RTLD_DEFAULT, "__cxa_get_globals"), &ours);
-  const int our_release = ours.dli_fname != nullptr ? libstdcxx_release(ours.dli_fname) : 0;
-  if (libstdcxx_release(folder / "libstdc++.so.6") <= our_release) return {};
-  Paths runtime = {folder / "libstdc++.so.6"};
-  if (is_present(folder / "libgcc_s.so.1")) runtime.push_back(folder / "libgcc_s.so.1");
-  return runtime;
-}
-
 }  // namespace
 
 bool is_peer(std::string_view subject) {
-  return peer_name(subject) == "torch" || peer_name(subject) == "rmm" || subject == "paddle";
+  const std::string_view name = peer_name(subject);
+  // A library that has one of the newer names was a subject first.
+  if (name == "cub" || is_python_peer(name)) {
+    std::error_code error;
+    return !fs::is_regular_file(subject, error);
+  }
+  return name == "torch" || name == "rmm" || subject.starts_with("python:") || subject == "paddle";
 }
 
 Peer prepare_peer(const std::string& subject) {
   if (subject == "paddle") {
     throw InputError(
-        "Paddle's wheel cannot be checked: its allocator calls a static libcudart, which a "
-        "stand-in cannot replace. Build the allocator's sources into a subject library, with "
-        "-cudart shared");
+        "Paddle's wheel cannot be checked: it lacks its allocator's headers. Build the "
+        "allocator's sources into a subject library");
   }
   const std::string_view name = peer_name(subject);
   std::optional<fs::path> prefix;
   if (name.size() < subject.size()) prefix = subject.substr(name.size() + 1);
-  const Recipe recipe = name == "torch" ? torch_recipe(prefix) : rmm_recipe(prefix);
+  if (name == "python" || is_python_peer(name)) return python_subject(name, prefix);
+  const Recipe recipe = (name == "torch" ? torch_recipe
+                         : name == "rmm" ? rmm_recipe
+                                         : cub_recipe)(prefix);
   if (name == "torch") drop_torch_variables();
-  return {recipe.title, build_adapter(recipe), newer_runtime(recipe.libraries.front())};
+  Peer peer{recipe.title, build_adapter(recipe)};
+  peer.note = recipe.note;
+  // It hands every error on to its caller, who may well go on.
+  if (name == "cub") peer.faults = "all";
+  if (recipe.libraries.empty()) return peer;
+  for (const fs::path& each : newer_runtime(fs::canonical(recipe.libraries[0]).parent_path()))
+    peer.settings.push_back({"LD_PRELOAD", each});
+  return peer;
 }
 
 bool has_torch() {

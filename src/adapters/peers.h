@@ -1,24 +1,32 @@
-// Production allocators as subject libraries, built on first use against the user's installation.
+// Subjects that go by a name: production allocators from the user's installation, and python:FILE.
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "adapters/subprocess.h"
 
 namespace vmmref {
 
 struct Peer {
   /// Such as "PyTorch 2.11.0+cu130".
-  std::string title;
-  /// A subject library.
-  std::filesystem::path library;
-  /// What must be in LD_PRELOAD for it to load, such as a newer libstdc++.
-  std::vector<std::filesystem::path> preload;
+  std::string title{};
+  /// A subject library, or a module for `python`.
+  std::filesystem::path library{};
+  /// What it needs to load, such as a newer libstdc++ in LD_PRELOAD.
+  std::vector<StartSetting> settings{};
+  std::optional<std::filesystem::path> python{};
+  /// For the user, unless it is empty.
+  std::string note{};
+  /// What --faults is unless it is given.
+  std::string faults = "memory";
 };
 
-/// Whether the name is `torch`, `rmm`, or one of those with ":PREFIX"; or `paddle`, which is
-/// refused with the reason.
+/// Whether it names a ready-made subject, perhaps with ":PREFIX"; or is python:FILE; or `paddle`,
+/// which is refused with the reason.
 bool is_peer(std::string_view subject);
 
 /// Finds the peer, and builds its adapter unless that is cached. Throws InputError, which says what

@@ -14,12 +14,17 @@ struct Recipe {
   std::vector<std::string> flags;
   /// The peer's shared libraries, its main one first.
   Paths libraries;
+  std::string note{};
 };
 
 /// Each finds the peer under the prefix, or else through Python, and throws InputError unless it
 /// can be checked.
 Recipe torch_recipe(const std::optional<std::filesystem::path>& prefix);
 Recipe rmm_recipe(const std::optional<std::filesystem::path>& prefix);
+Recipe cub_recipe(const std::optional<std::filesystem::path>& prefix);
+
+/// Where adapters are kept. It may not exist yet.
+std::filesystem::path cache_folder();
 
 /// The subject library, compiled now unless the cache has it. Safe beside other runs.
 std::filesystem::path build_adapter(const Recipe& recipe);

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
-#include <sys/auxv.h>
 #include <sys/utsname.h>
 
 #include <optional>
@@ -42,30 +41,9 @@ constexpr Sanitizer kSanitizers[] = {
     {"UndefinedBehaviorSanitizer", "__ubsan_", "__ubsan_handle_add_overflow", "libubsan",
      "libclang_rt.ubsan_standalone", false, "UBSAN_OPTIONS", "halt_on_error=1"}};
 
-/// What `ldd -r` prints: the library's dependencies, and the symbols that none of them defines.
-std::string loader_listing(const fs::path& library) {
-  Dl_info loader{};
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the loader's address as a number.
-  if (dladdr(reinterpret_cast<void*>(getauxval(AT_BASE)), &loader) == 0) return "";
-  return run_to_end({loader.dli_fname, library},
-                    {"LD_TRACE_LOADED_OBJECTS=1", "LD_WARN=1", "LD_BIND_NOW=1", "LD_PRELOAD="})
-      .output;
-}
-
-/// The runtime among the dependencies: its path, or its bare name if the loader cannot find it.
 std::optional<fs::path> linked_runtime(std::string_view listing, const Sanitizer& sanitizer) {
-  constexpr std::string_view kArrow = " => ";
-  while (!listing.empty()) {
-    const std::string_view line = trim_space(take_line(listing));
-    const std::size_t arrow = line.find(kArrow);
-    if (arrow == std::string_view::npos) continue;
-    if (!line.starts_with(sanitizer.gcc_runtime) && !line.starts_with(sanitizer.clang_runtime)) {
-      continue;
-    }
-    const std::string_view place = line.substr(arrow + kArrow.size());
-    return place == "not found" ? line.substr(0, arrow) : place.substr(0, place.rfind(" (0x"));
-  }
-  return std::nullopt;
+  const std::optional<fs::path> gcc = listed_library(listing, sanitizer.gcc_runtime);
+  return gcc ? gcc : listed_library(listing, sanitizer.clang_runtime);
 }
 
 std::optional<fs::path> loaded_runtime(const Sanitizer& sanitizer) {
@@ -152,6 +130,13 @@ std::vector<StartSetting> sanitizer_settings(const fs::path& library) {
     }
   }
   return settings;
+}
+
+std::vector<StartSetting> own_sanitizer_settings() {
+  const Sanitizer& address = kSanitizers[0];
+  const std::optional<fs::path> runtime = loaded_runtime(address);
+  if (!runtime) return {};
+  return {{address.variable, address.options}, {"LD_PRELOAD", *runtime}};
 }
 
 }  // namespace vmmref

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <system_error>
@@ -56,33 +57,50 @@ void add_inherited(std::vector<std::string>& variables) {
 
 }  // namespace
 
-Finished run_to_end(std::vector<std::string> words, std::vector<std::string> variables) {
-  const std::vector<char*> arguments = as_argv(words);
-  add_inherited(variables);
-  const std::vector<char*> environment = as_argv(variables);
-
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
+pid_t start_process(Launch launch) {
+  add_inherited(launch.variables);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  // Our own input may be the program that is about to be replayed.
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-  pid_t child = 0;
-  const int error =
-      posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environment.data());
+  if (!launch.shares_input)
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  for (const auto& [from, to] : {std::pair(launch.output, 1), std::pair(launch.errors, 2)}) {
+    if (from != to) posix_spawn_file_actions_adddup2(&actions, from, to);
+  }
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  if (launch.has_own_group) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  // If our own parent left it ignored, the status would be lost.
+  std::signal(SIGCHLD, SIG_DFL);
+  pid_t process = 0;
+  const int error = posix_spawnp(&process, launch.words[0].c_str(), &actions, &attributes,
+                                 as_argv(launch.words).data(), as_argv(launch.variables).data());
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
+  if (error == 0) return process;
+  throw InputError(fmt::format("cannot run {}: {}", quote(launch.words[0]), std::strerror(error)));
+}
+
+int wait_for_process(pid_t process) {
+  int status = 0;
+  while (waitpid(process, &status, 0) < 0) {
+    if (errno != EINTR) throw std::system_error(errno, std::generic_category(), "waitpid");
+  }
+  return status;
+}
+
+void replace_process(const std::filesystem::path& program, std::vector<std::string> words) {
+  execv(program.c_str(), as_argv(words).data());
+  throw InputError(fmt::format("cannot run {}: {}", quote(program.string()), std::strerror(errno)));
+}
+
+Finished run_to_end(std::vector<std::string> words, std::vector<std::string> variables) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
+  const pid_t child = start_process({std::move(words), std::move(variables), ends[1], ends[1]});
   close(ends[1]);
   std::string output = read_until_closed(ends[0]);
   close(ends[0]);
-  if (error != 0) {
-    throw InputError(fmt::format("cannot run {}: {}", printable(words[0]), std::strerror(error)));
-  }
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  return {status == 0, std::move(output)};
+  return {wait_for_process(child) == 0, std::move(output)};
 }
 
 std::optional<std::filesystem::path> find_program(std::string_view name) {
@@ -102,6 +120,17 @@ std::optional<std::filesystem::path> find_program(std::string_view name) {
 std::string environment_variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+bool add_to_environment(const std::vector<StartSetting>& settings) {
+  bool changed = false;
+  for (const auto& [variable, text] : settings) {
+    const std::string old = environment_variable(variable.c_str());
+    if (fmt::format(":{}:", old).find(fmt::format(":{}:", text)) != std::string::npos) continue;
+    setenv(variable.c_str(), fmt::format("{}{}{}", text, old.empty() ? "" : ":", old).c_str(), 1);
+    changed = true;
+  }
+  return changed;
 }
 
 }  // namespace vmmref

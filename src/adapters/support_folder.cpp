@@ -1,5 +1,7 @@
 #include "adapters/support_folder.h"
 
+#include <dlfcn.h>
+
 #include "vmmref/program.h"
 #include "vmmref/text.h"
 
@@ -7,6 +9,11 @@ namespace vmmref {
 
 std::filesystem::path support_folder() {
   std::error_code error;
+  // In Python, the command is a library in that very folder.
+  Dl_info self{};
+  if (dladdr(reinterpret_cast<void*>(&support_folder), &self) != 0 &&
+      std::string_view(self.dli_fname).ends_with("/libvmmref_command.so"))
+    return std::filesystem::path(self.dli_fname).parent_path();
   const std::filesystem::path home =
       std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
   for (const std::filesystem::path& root : {home, home.parent_path()}) {
@@ -15,5 +22,18 @@ std::filesystem::path support_folder() {
   throw InputError("the stand-ins for CUDA are missing: there is no lib/vmmref in or beside " +
                    printable(home.string()));
 }
+
+std::filesystem::path support_file(const char* name) {
+  const std::string folder = support_folder();
+  if (folder.find_first_of(":;$") != std::string::npos) {
+    throw InputError("the dynamic loader cannot take a path with : ; or $ in it, as " +
+                     printable(folder));
+  }
+  std::filesystem::path path = folder + "/" + name;
+  if (std::error_code error; std::filesystem::exists(path, error)) return path;
+  throw InputError(std::string(name) + " is missing from " + printable(folder));
+}
+
+StartSetting audit_setting() { return {"LD_AUDIT", support_file("libvmmref_static_runtime.so")}; }
 
 }  // namespace vmmref

@@ -39,13 +39,21 @@ class Addr2line {
     std::map<std::string, std::set<std::uint64_t>> wanted;
     for (const CodeAddress address : addresses) {
       const std::uint64_t start = address.function_offset;
+      if (modules.at(address.module).starts_with(kPythonMark)) continue;
       wanted[modules.at(address.module)].insert({address.offset, start, start - 1});
     }
     for (const auto& [module, offsets] : wanted) ask(module, offsets);
     std::vector<Frame> frames;
     for (const CodeAddress address : addresses) {
-      for (Frame frame : frames_at(address, known_[modules.at(address.module)])) {
-        frame.module = modules.at(address.module);
+      const std::string& module = modules.at(address.module);
+      if (module.starts_with(kPythonMark)) {
+        const std::size_t mark = module.find(kPythonMark, 1);
+        frames.push_back(
+            {module.substr(1, mark - 1), module.substr(mark + 1), int(address.offset)});
+        continue;
+      }
+      for (Frame frame : frames_at(address, known_[module])) {
+        frame.module = module;
         frame.offset = address.offset;
         frame.function_offset = address.function_offset;
         frames.push_back(std::move(frame));

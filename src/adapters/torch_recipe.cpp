@@ -95,13 +95,12 @@ Recipe torch_recipe(const std::optional<fs::path>& prefix) {
   // Wheels before 2.7 have libstdc++'s old std::string, which is "Ss" in a symbol's name.
   const bool new_abi =
       file_bytes(libraries[1]).find("torchCheckFailEPKcS2_jRKSs") == std::string::npos;
-  return {
-      "PyTorch " + version.text,
-      "torch",
-      includes,
-      {fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", new_abi),
-       fmt::format("-DVMMREF_TORCH_VERSION={}", version.number), "-Wl,-soname,libnvidia-ml.so.1"},
-      libraries};
+  return {"PyTorch " + version.text,
+          "torch",
+          includes,
+          {fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", new_abi),
+           fmt::format("-DVMMREF_TORCH_VERSION={}", version.number)},
+          libraries};
 }
 
 }  // namespace vmmref

@@ -69,12 +69,16 @@ void add_library_options(CLI::App& command, SubjectArguments& subject) {
 }
 
 void add_subject(CLI::App& command, SubjectArguments& subject, const std::string& flag) {
-  command
-      .add_option(flag, subject.name,
-                  "reference, torch, torch:PREFIX, rmm, or the path of a shared library")
+  command.add_option(flag, subject.name, kSubjectChoices)
       ->type_name("S")
       ->required(!flag.starts_with('-'));
   add_library_options(command, subject);
+}
+
+void add_driver(CLI::App& command, std::string& driver) {
+  command.add_option("--driver", driver, "The mock, or a real GPU")
+      ->check(CLI::IsMember({"mock", "cuda"}))
+      ->capture_default_str();
 }
 
 CLI::App* add_replay(CLI::App& app, ReplayArguments& arguments) {
@@ -82,9 +86,7 @@ CLI::App* add_replay(CLI::App& app, ReplayArguments& arguments) {
       app.add_subcommand("replay", "Run a program or a trace, with every invariant checked");
   add_input(*command, arguments.input);
   add_subject(*command, arguments.subject, "--subject");
-  command->add_option("--driver", arguments.driver, "The mock, or a real GPU")
-      ->check(CLI::IsMember({"mock", "cuda"}))
-      ->capture_default_str();
+  add_driver(*command, arguments.driver);
   command->add_flag("--thorough", arguments.thorough,
                     "Run the inside checks after every operation, however long the trace");
   command
@@ -128,7 +130,7 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
       ->type_name("FILE");
   command
       ->add_option("--faults", arguments.faults,
-                   "Which driver calls to fail; by default all for the reference, else memory")
+                   "Which driver calls to fail; by default all for reference and cub, else memory")
       ->check(CLI::IsMember({"none", "memory", "all"}));
   CLI::Option* accepted =
       command->add_option("--accepted", arguments.accepted, "Findings that do not fail the check")
@@ -200,13 +202,23 @@ CLI::App* add_regression(CLI::App& app, RegressionArguments& arguments) {
 CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App* command = app.add_subcommand(
       "run", "Run the command after -- on stand-ins for CUDA, and report misuse and leaks");
+  add_driver(*command, arguments.driver);
   command->add_option("--capacity", arguments.capacity, "Each device's memory; 80GiB by default")
       ->type_name("SIZE");
+  CLI::Option* fail =
+      command
+          ->add_option("--fail", arguments.faults,
+                       "Fail the K-th such call, or with + every one from then on; may be repeated")
+          ->type_name("CALL:K[+]")
+          ->allow_extra_args(false);
+  CLI::Option* sweep =
+      command->add_flag("--sweep", arguments.sweep, "Fail each of its calls, in a run of its own")
+          ->excludes(fail);
   command
-      ->add_option("--fail", arguments.faults,
-                   "Fail the K-th such call, or with + every one from then on; may be repeated")
-      ->type_name("CALL:K[+]")
-      ->allow_extra_args(false);
+      ->add_option("--seconds", arguments.seconds, "After this long, a sweep starts no more runs")
+      ->type_name("N")
+      ->capture_default_str()
+      ->needs(sweep);
   command->add_option("--devices", arguments.devices, "How many devices there are")
       ->type_name("N")
       ->check(CLI::Range(1, 64))
@@ -219,7 +231,7 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
                              " is no option; the command goes after -- (see --help)");
   });
   return command->footer(
-      "Kernels do not run. Link the program with -cudart shared.\n"
+      "On the stand-ins, kernels do not run.\n"
       "Example: vmmref run --capacity 1GiB --fail cudaMalloc:3 -- ./allocator_test");
 }
 
@@ -265,7 +277,7 @@ int run(int argc, char** argv) {
   const CLI::App* regression_command = add_regression(app, regression_arguments);
   RunArguments run_arguments;
   run_arguments.command = take_command(argc, argv);
-  const CLI::App* run_command = add_run(app, run_arguments);
+  const CLI::App* run_subcommand = add_run(app, run_arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& done) {
@@ -279,7 +291,7 @@ int run(int argc, char** argv) {
   if (explain_command->parsed()) return explain(explain_arguments);
   if (shrink_command->parsed()) return shrink(shrink_arguments);
   if (regression_command->parsed()) return regression(regression_arguments);
-  if (run_command->parsed()) return run_on_stand_ins(run_arguments);
+  if (run_subcommand->parsed()) return run_command(run_arguments);
   std::fputs(app.help().c_str(), stderr);
   return kBadInput;
 }

@@ -256,6 +256,13 @@ std::vector<Declaration> declare_all() {
        .print_rest = print_expect},
       {.code = 17, .verb = "settle", .blank = op::Settle{}},
       declare_repeat(),
+      {.code = 19,
+       .verb = "resize",
+       .blank = op::Resize{},
+       .fields = {block(at<&op::Resize::block>),
+                  size(at<&op::Resize::bytes>, "the size, after the block's name,")},
+       .for_library = {Share::half, 6},
+       .need = {"resizing", "resize"}},
   };
 }
 

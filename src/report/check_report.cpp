@@ -99,6 +99,15 @@ std::string place_text(const Frame& frame) {
                      frame.offset);
 }
 
+std::string stack_text(const std::vector<Frame>& frames, std::string_view indent) {
+  std::string text;
+  for (const Frame& frame : frames) {
+    text += fmt::format("{}#{} {} {}\n", indent, &frame - frames.data(),
+                        printable(function_text(frame)), printable(place_text(frame)));
+  }
+  return text;
+}
+
 std::vector<std::string> telling_calls(const Finding& finding) {
   const std::vector<LoggedCall>& log = finding.calls;
   std::set<std::size_t> telling{finding.violation.op_index};
@@ -142,11 +151,7 @@ std::string finding_file(const Finding& finding) {
                                  where(finding.program, violation),
                                  finding.needs_fault() ? "an" : "no", finding.diagnosis.cause);
   for (const auto& [what, frames] : finding.diagnosis.stacks) {
-    text += fmt::format("# {} at:\n", what);
-    for (const Frame& frame : frames) {
-      text += fmt::format("#   #{} {} {}\n", &frame - frames.data(),
-                          printable(function_text(frame)), printable(place_text(frame)));
-    }
+    text += fmt::format("# {} at:\n{}", what, stack_text(frames, "#   "));
   }
   return text + asides_text(finding) + to_text(finding.program);
 }

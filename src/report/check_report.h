@@ -53,6 +53,7 @@ std::vector<std::string> telling_calls(const Finding& finding);
 /// A function with no symbol is its library and offset, and so is a place with no file.
 std::string function_text(const Frame& frame);
 std::string place_text(const Frame& frame);
+std::string stack_text(const std::vector<Frame>& frames, std::string_view indent);
 
 /// Such as "2 findings of 1 cause in 300 programs and ...".
 std::string verdict_text(const Check& check);

@@ -4,7 +4,7 @@
 #include "report/comparison.h"
 #include "report/explain_report.h"
 #include "report/replay_report.h"
-#include "report/run_report.h"
+#include "report/sweep_report.h"
 
 namespace vmmref {
 namespace {
@@ -92,9 +92,7 @@ Json finding_json(const SavedFinding& saved) {
           {"stacks", stacks}};
 }
 
-}  // namespace
-
-std::string run_json(const RunReport& report) {
+Json run_object(const RunReport& report) {
   const auto list = [](const Tally& tally) {
     Json entries = Json::array();
     for (const auto& [message, count] : tally) {
@@ -114,22 +112,52 @@ std::string run_json(const RunReport& report) {
   for (const auto& [what, why] : skipped_in(report)) {
     skipped.push_back({{"what", what}, {"why", why}});
   }
-  return dump({{"passed", report.passed()},
-               {"judged", judged_checks(report)},
-               {"skipped", skipped},
-               {"excused", list(report.excused)},
-               {"exit_status", report.signal == 0 ? Json(report.exit_status) : Json()},
-               {"signal", report.signal == 0 ? Json() : Json(report.signal)},
-               {"processes", report.processes},
-               {"processes_still_running", report.processes_still_running},
-               {"driver_calls", report.driver_calls},
-               {"judged_calls", report.judged_calls},
-               {"kernels_not_run", report.kernels},
-               {"misuse", list(report.misuse)},
-               {"races", list(report.races)},
-               {"leaks", leaks},
-               {"unmodelled", list(report.unmodelled)},
-               {"faults_not_fired", report.faults_not_fired}});
+  return {{"passed", report.passed()},
+          {"gpu", or_null(report.gpu)},
+          {"judged", judged_checks(report)},
+          {"skipped", skipped},
+          {"excused", list(report.excused)},
+          {"exit_status", report.signal == 0 ? Json(report.exit_status) : Json()},
+          {"signal", report.signal == 0 ? Json() : Json(report.signal)},
+          {"processes", report.processes},
+          {"processes_still_running", report.processes_still_running},
+          {"driver_calls", report.driver_calls},
+          {"judged_calls", report.judged_calls},
+          {"kernels_not_run", report.kernels},
+          {"misuse", list(report.misuse)},
+          {"races", list(report.races)},
+          {"leaks", leaks},
+          {"unmodelled", list(report.unmodelled)},
+          {"faults_not_fired", report.faults_not_fired}};
+}
+
+}  // namespace
+
+std::string run_json(const RunReport& report) { return dump(run_object(report)); }
+
+std::string sweep_json(const CommandSweep& sweep) {
+  Json groups = Json::array();
+  for (const CommandSweep::Group& group : sweep.groups) {
+    Json faults = Json::array();
+    for (const Fault& fault : group.faults) faults.push_back(fault_flag(fault));
+    groups.push_back({{"cause", group.cause},
+                      {"outcome", group.outcome},
+                      {"finding", group.is_finding},
+                      {"details", group.details},
+                      {"stack", frames_json(group.stack)},
+                      {"faults", faults},
+                      {"rerun", sweep.rerun(group.faults[0])}});
+  }
+  const std::string shortfall = sweep.shortfall();
+  return dump({{"passed", !sweep.failed() && shortfall.empty()},
+               {"incomplete", shortfall.empty() ? Json() : Json(shortfall)},
+               {"calls", sweep.calls},
+               {"calls_failed", sweep.tried()},
+               {"sampled", sweep.tried() < sweep.calls},
+               {"budget_seconds", sweep.budget_seconds},
+               {"seconds", sweep.seconds},
+               {"without_fault", run_object(sweep.plain)},
+               {"groups", groups}});
 }
 
 std::string explain_json(const Explanation& explanation) {

@@ -2,12 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstring>
 
+#include "oracle/run/unmodelled.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
 namespace {
+
+constexpr const char* kNoRacesOnGpu = "a GPU does not say how its work was ordered";
 
 std::string with_noun(std::uint64_t count, std::string_view one, std::string_view many) {
   return fmt::format("{} {}", count, count == 1 ? one : many);
@@ -23,14 +27,7 @@ std::string tally_lines(std::string_view label, const Tally& tally) {
 }
 
 std::string leak_line(const Leak& leak, bool name_process) {
-  std::vector<std::string> parts;
-  const Ledger& held = leak.ledger;
-  if (held.held_bytes != 0) parts.push_back(rounded_size_text(held.held_bytes) + " of memory");
-  if (held.address_bytes != 0) {
-    parts.push_back(rounded_size_text(held.address_bytes) + " of reserved addresses");
-  }
-  if (held.events != 0) parts.push_back(with_noun(held.events, "event", "events"));
-  return fmt::format("leak: {} on device {}{}\n", fmt::join(parts, ", "), leak.device,
+  return fmt::format("leak: {} on device {}{}\n", ledger_text(leak.ledger), leak.device,
                      name_process ? fmt::format(" in process {}", leak.process) : "");
 }
 
@@ -39,8 +36,9 @@ std::string ending_line(const RunReport& report) {
       report.signal == 0
           ? fmt::format("exited with status {}", report.exit_status)
           : fmt::format("was killed by signal {} ({})", report.signal, strsignal(report.signal));
-  return fmt::format("vmmref run: the command {} after {}\n", ending,
-                     with_noun(report.driver_calls, "driver call", "driver calls"));
+  return fmt::format("vmmref run: the command {} after {}{}\n", ending,
+                     with_noun(report.driver_calls, "driver call", "driver calls"),
+                     report.gpu ? " on " + printable(*report.gpu) : "");
 }
 
 std::string still_running_text(const RunReport& report) {
@@ -48,7 +46,8 @@ std::string still_running_text(const RunReport& report) {
 }
 
 std::string why_nothing_was_judged(const RunReport& report) {
-  if (report.processes == 0) return "the command never called the stand-ins";
+  if (report.processes == 0)
+    return report.gpu ? "the command never called CUDA" : "the command never called the stand-ins";
   return report.unmodelled.empty()
              ? "the command made no call on memory, streams or events"
              : "the command made no modelled call on memory, streams or events";
@@ -56,13 +55,7 @@ std::string why_nothing_was_judged(const RunReport& report) {
 
 std::string verdict_lines(const RunReport& report) {
   const std::vector<std::string> judged = judged_checks(report);
-  if (judged.empty()) {
-    std::string line = "Nothing was checked: " + why_nothing_was_judged(report) + ".\n";
-    if (report.processes != 0) return line;
-    return line +
-           "If it links the CUDA runtime statically, as nvcc does by default, link it with "
-           "-cudart shared.\n";
-  }
+  if (judged.empty()) return "Nothing was checked: " + why_nothing_was_judged(report) + ".\n";
   std::string text =
       fmt::format("judged: {}, in {} on memory, streams or events\n", fmt::join(judged, ", "),
                   with_noun(report.judged_calls, "call", "calls"));
@@ -72,17 +65,38 @@ std::string verdict_lines(const RunReport& report) {
            "Too little was checked: every process that made those calls outlived the command. "
            "Make the command wait for them.\n";
   }
-  return text + fmt::format("No misuse, race or leak{}{}.\n",
+  if (report.has_foreign_runtime())
+    return text + "Too little was checked: a CUDA runtime in the command could not be reached.\n";
+  return text + fmt::format("No misuse{} or leak{}{}.\n", report.gpu ? "" : ", race",
                             report.unmodelled.empty() ? "" : " in what is modelled",
                             report.processes_still_running == 0 ? "" : " so far");
 }
 
 }  // namespace
 
+bool RunReport::has_foreign_runtime() const {
+  return std::ranges::any_of(
+      unmodelled, [](const auto& each) { return each.first.starts_with(kForeignRuntime); });
+}
+
+std::string fault_flag(const Fault& fault) {
+  return fmt::format("{}:{}{}", name_of(fault.call), fault.nth, fault.persistent ? "+" : "");
+}
+
+std::string ledger_text(const Ledger& held) {
+  std::vector<std::string> parts;
+  if (held.held_bytes != 0) parts.push_back(rounded_size_text(held.held_bytes) + " of memory");
+  if (held.address_bytes != 0) {
+    parts.push_back(rounded_size_text(held.address_bytes) + " of reserved addresses");
+  }
+  if (held.events != 0) parts.push_back(with_noun(held.events, "event", "events"));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
 std::vector<std::string> judged_checks(const RunReport& report) {
   std::vector<std::string> checks;
   if (report.judged_calls != 0 || !report.misuse.empty()) checks.emplace_back("misuse");
-  if (report.judged_calls != 0) checks.emplace_back("races");
+  if (report.judged_calls != 0 && !report.gpu) checks.emplace_back("races");
   if (report.judged_calls_of_ended != 0) checks.emplace_back("leaks");
   return checks;
 }
@@ -97,6 +111,7 @@ std::vector<SkippedInRun> skipped_in(const RunReport& report) {
   } else if (report.processes_still_running != 0) {
     list.push_back({"leaks", still_running_text(report)});
   }
+  if (report.gpu && report.judged_calls != 0) list.push_back({"races", kNoRacesOnGpu});
   for (const auto& entry : report.unmodelled) list.push_back({entry.first, "not modelled"});
   for (const std::string& fault : report.faults_not_fired) {
     list.push_back({"--fail " + fault, "never fired"});
@@ -118,6 +133,7 @@ std::string run_text(const RunReport& report) {
     text += "not checked for leaks: " + still_running_text(report) + "\n";
   }
   text += verdict_lines(report);
+  if (report.gpu) return text + fmt::format("skipped: races, as {}\n", kNoRacesOnGpu);
   if (report.kernels == 0) return text + "Kernels do not run on the stand-ins.\n";
   return text + fmt::format("Kernels do not run on the stand-ins: {} did not run.\n",
                             with_noun(report.kernels, "launch", "launches"));

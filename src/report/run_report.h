@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "vmmref/mock_driver.h"
+#include "oracle/run/sighting.h"
 
 namespace vmmref {
 
@@ -41,11 +41,29 @@ struct RunReport {
   std::vector<Leak> leaks;
   /// As the user wrote them.
   std::vector<std::string> faults_not_fired;
+  /// The name of the first, unless the run was on the stand-ins.
+  std::optional<std::string> gpu;
+  /// Of each call, the most that one process made.
+  CallCounts most_calls;
+
+  // For a sweep.
+  bool timed_out = false;
+  /// Whether some process called exit() or the like, with no chance to give anything back.
+  bool left_early = false;
+  /// The end of what the command printed.
+  std::string output;
+  /// As in RunRecord.
+  Ledger stuck;
+  std::vector<Fault> sites;
+  RawStack first_fault;
+  std::vector<std::string> modules;
 
   bool has_findings() const { return !misuse.empty() || !races.empty() || !leaks.empty(); }
   bool failed() const { return exit_status != 0 || signal != 0 || has_findings(); }
   /// A run that has neither failed nor passed has checked nothing, or too little.
-  bool passed() const { return !failed() && judged_calls_of_ended != 0; }
+  bool passed() const { return !failed() && judged_calls_of_ended != 0 && !has_foreign_runtime(); }
+  /// Whether a copy of NVIDIA's runtime, which we could not redirect, was used.
+  bool has_foreign_runtime() const;
 };
 
 /// Of "misuse", "races" and "leaks", those that had something to judge.
@@ -56,6 +74,11 @@ struct SkippedInRun {
   std::string why;
 };
 std::vector<SkippedInRun> skipped_in(const RunReport& report);
+
+/// As --fail takes it.
+std::string fault_flag(const Fault& fault);
+/// Such as "2.00 MiB of memory, 1 event"; empty for nothing.
+std::string ledger_text(const Ledger& held);
 
 std::string run_text(const RunReport& report);
 std::string run_json(const RunReport& report);

@@ -29,8 +29,10 @@ set_source_files_properties(stubs.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all")
 
 file(GLOB driver_sources CONFIGURE_DEPENDS cuda/*.cpp)
+add_library(vmmref_recording OBJECT recording.cpp ../oracle/isolate/stack_walk.cpp)
+target_link_libraries(vmmref_recording PUBLIC vmmref::mock ${CMAKE_DL_LIBS})
 vmmref_standin(cuda cuda 1 "" ${driver_sources})
-target_link_libraries(vmmref_standin_cuda PRIVATE vmmref::mock ${CMAKE_DL_LIBS})
+target_link_libraries(vmmref_standin_cuda PRIVATE vmmref_recording)
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS cudart/*.cpp)
 list(FILTER runtime_sources EXCLUDE REGEX "/versioned\\.cpp$")
@@ -42,6 +44,36 @@ foreach(major 12 13)
   target_compile_definitions(vmmref_standin_cudart${major} PRIVATE VMMREF_CUDART_MAJOR=${major})
   target_link_libraries(vmmref_standin_cudart${major} PRIVATE vmmref_standin_runtime
                                                               vmmref_standin_cuda)
+endforeach()
+
+add_library(vmmref_standin_nvml SHARED nvml.cpp)
+target_link_libraries(vmmref_standin_nvml PRIVATE vmmref_standin_cuda)
+set_target_properties(vmmref_standin_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SUFFIX .so.1 BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
+
+file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
+add_library(vmmref_gpu MODULE ${gpu_sources})
+target_link_libraries(vmmref_gpu PRIVATE vmmref_recording)
+target_link_options(vmmref_gpu PRIVATE LINKER:-Bsymbolic
+                    LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/cuda/exports.map)
+# Away from the stand-ins, so that its folder can be searched.
+set_target_properties(vmmref_gpu PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref/gpu)
+
+# The loader gives each of these a C library of its own, beside which no sanitizer can run.
+foreach(name static_runtime gpu_lookups)
+  add_library(vmmref_${name} MODULE loader/${name}.cpp)
+  target_compile_options(vmmref_${name} PRIVATE -O2 -fno-exceptions -fno-sanitize=all)
+  target_link_options(vmmref_${name} PRIVATE -fno-sanitize=all LINKER:--as-needed)
+  set_target_properties(vmmref_${name} PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
+endforeach()
+
+# In place of the static runtime, a linker script that names the shared one.
+foreach(major 12 13)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/lib/vmmref/cuda${major}/libcudart_static.a
+       CONTENT "INPUT(../libcudart.so.${major})\n")
 endforeach()
 
 # For -lcuda and -lcudart.

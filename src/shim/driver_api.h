@@ -80,6 +80,9 @@ Result cuStreamGetDevice(Stream stream, int* device);
 Result cuStreamGetId(Stream stream, std::uint64_t* id);
 Result cuStreamIsCapturing(Stream stream, int* status);
 Result cuThreadExchangeStreamCaptureMode(int* mode);
+Result cuLaunchHostFunc(Stream stream, void (*function)(void*), void* data);
+Result cuStreamAddCallback(Stream stream, void (*function)(Stream, Result, void*), void* data,
+                           unsigned flags);
 Result cuEventCreate(Event* event, unsigned flags);
 Result cuEventDestroy_v2(Event event);
 Result cuEventRecordWithFlags(Event event, Stream stream, unsigned flags);

@@ -30,6 +30,8 @@ ThreadState* vmmref_shim_thread();
 Result vmmref_shim_bind(int device);
 /// Reports an entry point, or a use of one, as our limit.
 Result vmmref_shim_unmodelled(const char* what);
+/// As NVML does, it answers without initialising the driver.
+int vmmref_shim_device_count();
 /// Stands for a kernel launch.
 Result vmmref_shim_launch(const char* name);
 }

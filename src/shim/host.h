@@ -8,12 +8,16 @@ namespace vmmref::shim {
 
 struct Host {
   MockDriver* mock = nullptr;
-  /// The subject used an entry point, or a use of one, that is not modelled. Does not return.
+  /// The subject used an entry point, or a use of one, that is not modelled. If this returns, the
+  /// call fails.
   void (*unmodelled)(const char* what) = nullptr;
   /// The mock threw TooManyCalls, which must not unwind through a C caller. Does not return.
   void (*too_many_calls)(const char* what) = nullptr;
-  /// If not null, it counts the calls of entry points.
-  std::uint64_t* entries = nullptr;
+  /// If not null, it is set by a call that the mock does not count, and whose answer or effect
+  /// would not hold for another mock.
+  bool* is_dependent = nullptr;
+  /// If not null, this gets the calls in the mock's place, and passes them on to it and to a GPU.
+  Testbed* mirror = nullptr;
 };
 
 }  // namespace vmmref::shim

@@ -8,11 +8,16 @@
 #include <cstdint>
 #include <string_view>
 
+#include "oracle/isolate/stack_walk.h"
 #include "vmmref/mock_driver.h"
 #include "vmmref/text.h"
 
 namespace vmmref::shim {
 
+/// "mock", which is the default, or "cuda": which of the two the other variables are for.
+inline constexpr const char* kDriverVariable = "VMMREF_RUN_DRIVER";
+/// 1 to fill in RunRecord::sites.
+inline constexpr const char* kSitesVariable = "VMMREF_RUN_SITES";
 /// The folder for the records.
 inline constexpr const char* kRecordsVariable = "VMMREF_MOCK_RECORDS";
 /// In bytes.
@@ -22,6 +27,9 @@ inline constexpr const char* kDevicesVariable = "VMMREF_MOCK_DEVICES";
 inline constexpr const char* kFaultsVariable = "VMMREF_MOCK_FAULTS";
 
 inline constexpr int kMostDevices = 64;
+
+inline constexpr const char* kBlockOfContext = "a block that was left to the end of its context";
+inline constexpr const char* kEventOfContext = "an event that was left to the end of its context";
 
 /// Reads CALL:K or CALL:K+, where CALL is one of name_of(Call).
 inline std::optional<Fault> parse_fault(std::string_view text) {
@@ -38,7 +46,7 @@ inline std::optional<Fault> parse_fault(std::string_view text) {
 /// The first few distinct messages of a kind, and how often each came.
 struct Messages {
   struct Entry {
-    std::array<char, 248> text;
+    std::array<char, 1016> text;
     std::uint64_t count;
 
     std::string_view view() const { return {text.begin(), std::find(text.begin(), text.end(), 0)}; }
@@ -69,6 +77,25 @@ struct RunRecord {
   Messages races;
   Messages unmodelled;
   Messages excused;
+  bool returned_from_main;
+  /// What the calls that were made to fail would have given back.
+  Ledger stuck;
+  RawStack first_fault;
+  /// The first call from each distinct stack. Those that are not filled in have `nth` 0.
+  struct Site {
+    Call call;
+    std::uint64_t nth;
+  };
+  std::array<Site, 4096> sites;
+  ModuleTable modules;
+
+  /// A call on so many bytes, in a reservation of that size, was made to fail.
+  void add_stuck(Call call, Bytes bytes, Bytes reservation_bytes) {
+    if (call == Call::destroy_event) ++stuck.events;
+    if (call == Call::free_addresses) stuck.address_bytes += bytes;
+    if (call == Call::unmap) stuck.address_bytes += reservation_bytes;
+    if (gives_back(call) && call != Call::free_addresses) stuck.held_bytes += bytes;
+  }
 };
 
 }  // namespace vmmref::shim

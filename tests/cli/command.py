@@ -1,5 +1,6 @@
 """Runs the vmmref that CTest names in $VMMREF."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -15,6 +16,13 @@ IS_SANITIZED = b"__asan_report_load" in _COMMAND.read_bytes()
 
 # Subjects crash on purpose, and a sanitized command would take 0.1 s to symbolize each crash.
 os.environ["ASAN_OPTIONS"] = "handle_segv=0:" + os.environ.get("ASAN_OPTIONS", "")
+
+
+def has_gpu():
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
 
 
 class CommandTest(unittest.TestCase):

@@ -63,11 +63,25 @@ class Run(CommandTest):
         self.assertEqual(text.count("never fired"), 1)
 
     def test_what_is_not_modelled_is_our_limit_and_no_finding(self):
-        results, text = self.steps("alloc free graph export-table")
-        self.assertEqual(results, [0, 0, 801, 801])
+        results, text = self.steps("alloc free graph")
+        self.assertEqual(results, [0, 0, 801])
         self.assertIn("No misuse, race or leak in what is modelled.", text)
         self.assertIn("not modelled (our limit): cudaGraphLaunch", text)
-        self.assertIn("-cudart shared", text)
+
+    def test_host_functions_run_in_order_and_before_a_wait_returns(self):
+        self.assertEqual(self.steps("alloc free host-functions")[0], [0, 0, 0, 0, 0, 12])
+
+    def test_nvml_knows_the_mocks_devices(self):
+        script = """if True:
+            import ctypes
+            nvml, count = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_uint()
+            handle = ctypes.byref(ctypes.c_void_p())
+            print(nvml.nvmlInit_v2(), nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)), count.value)
+            for bus in b"0000:03:00.0", b"0000:04:00.0":
+                print(nvml.nvmlDeviceGetHandleByPciBusId_v2(bus, handle))
+        """
+        out, _ = self.vmmref("run", "--devices", 3, "--", sys.executable, "-c", script, status=2)
+        self.assertEqual(out.split(), ["0", "0", "3", "0", "2"])
 
     def test_a_run_that_checked_nothing_does_not_pass(self):
         for steps in ("", "describe", "export-table", "graph", "launch"):
@@ -127,7 +141,6 @@ class Run(CommandTest):
         out, err = self.vmmref("run", "--", "printf", "%s\\n", *words, status=2)
         self.assertEqual(out.splitlines(), words)
         self.assertIn("Nothing was checked", err)
-        self.assertIn("-cudart shared", err)
 
     def test_a_failing_command_fails_the_run(self):
         self.assertIn("exited with status 1", self.vmmref("run", "--", "false", status=1)[1])
@@ -147,6 +160,10 @@ class Run(CommandTest):
             (["--fail", "cuMemCraete:1", "--", "true"], "cuMemCreate"),
             (["--capacity", "much", "--", "true"], "not a size"),
             (["--devices", "0", "--", "true"], "--devices"),
+            (["--driver", "cuda", "--devices", "2", "--", "true"], "CUDA_VISIBLE_DEVICES"),
+            (["--sweep", "--fail", "any:1", "--", "true"], "excludes"),
+            (["--seconds", "1", "--", "true"], "requires --sweep"),
+            (["--sweep", "--seconds", "-1", "--", "true"], "--seconds"),
         ]:
             self.assertIn(cause, self.refused("run", *arguments))
 

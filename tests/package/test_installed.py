@@ -29,11 +29,12 @@ class Installed(unittest.TestCase):
 
     def test_the_adapters_and_the_plugin_are_there(self):
         adapters = ["adapters/torch.cpp", "adapters/rmm.cpp", "adapters/vmmref/subject.h"]
+        adapters += ["adapters/cub.cpp", "adapters/cupy_subject.py", "gpu/libvmmref_gpu.so"]
         for name in [*adapters, "libvmmref_torch.so"]:
             self.assertTrue((SUPPORT / name).is_file(), name)
 
     def test_nothing_needs_libfmt_or_the_build_folder(self):
-        for binary in [HOME / "bin" / "vmmref", *SUPPORT.glob("*.so*")]:
+        for binary in [HOME / "bin" / "vmmref", *SUPPORT.rglob("*.so*")]:
             dynamic = output("readelf", "--dynamic", binary)
             self.assertNotIn("libfmt", dynamic)
             self.assertNotRegex(dynamic, r"PATH\).*\[(?!\$ORIGIN\])")

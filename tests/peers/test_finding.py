@@ -84,7 +84,7 @@ class Finding(MadeUpPeer):
         self.assertIn("librmm-cu13==25.10", self.attempt("rmm", PATH="/nowhere"))
         self.assertIn("install g++", self.attempt(CXX="", PATH="/nowhere"))
         self.assertIn("CXX names no program", self.attempt(CXX="no-such-compiler -O2"))
-        self.assertIn("static libcudart", self.attempt("paddle"))
+        self.assertIn("lacks its allocator's headers", self.attempt("paddle"))
 
     def test_a_build_that_cannot_be_checked_is_refused(self):
         cases = {

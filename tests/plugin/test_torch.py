@@ -1,6 +1,5 @@
 """The plug-in inside PyTorch, on a GPU."""
 
-import ctypes
 import importlib.util
 import os
 import subprocess
@@ -8,14 +7,9 @@ import sys
 import unittest
 from pathlib import Path
 
+from command import has_gpu
+
 HERE = Path(__file__).resolve().parent
-
-
-def has_gpu():
-    try:
-        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
-    except OSError:
-        return False
 
 
 @unittest.skipUnless(importlib.util.find_spec("torch") and has_gpu(), "needs PyTorch and a GPU")

@@ -36,6 +36,7 @@ probe 1MiB device=1 pool=2
 release-pool 2 device=1
 trim device=1 current=0
 expect ok reserved<=4MiB reserved>=2MiB remaps>=1
+resize c 3MiB
 settle
 repeat 100 last=3
 expect violation free-index

@@ -2,7 +2,7 @@
 add_link_options(LINKER:--disable-new-dtags)
 
 add_executable(shim_tests host_test.cpp)
-target_link_libraries(shim_tests PRIVATE vmmref::mock vmmref_standin_cudart13 vmmref_standin_cuda
+target_link_libraries(shim_tests PRIVATE vmmref::mirror vmmref_standin_cudart13 vmmref_standin_cuda
                                          GTest::gtest_main)
 gtest_discover_tests(shim_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                      PROPERTIES LABELS shim TIMEOUT 120)

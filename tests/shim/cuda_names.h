@@ -16,6 +16,7 @@ Result cuMemCreate(Memory* memory, Bytes bytes, const AllocationProperties* prop
 Result cuMemMap(Address address, Bytes bytes, Bytes offset, Memory memory, std::uint64_t flags);
 Result cuMemSetAccess(Address address, Bytes bytes, const AccessDescriptor* descriptors,
                       std::size_t count);
+Result cuCtxCreate_v2(Context* context, unsigned flags, int device);
 Result cuGetExportTable(const void** table, const Uuid* id);
 
 Result cudaDeviceReset();

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "cuda_names.h"
+#include "driver/mirror/mirror_driver.h"
 #include "shim/cudart/device_properties.h"
 
 namespace vmmref::shim {
@@ -284,6 +285,34 @@ TEST(MockAddresses, StayBelowTwoToThe47AndGoRoundLiveBlocks) {
       ASSERT_EQ(mock.free(0, address), kOk);
     }
   }
+}
+
+TEST_F(StandIns, ASubjectMayCreateOneContextOnEachDevice) {
+  Context context{};
+  Address address = 0;
+  EXPECT_EQ(cuCtxCreate_v2(&context, 0, 0), kOk);
+  EXPECT_EQ(cuMemAlloc_v2(&address, kPage), kOk);
+  EXPECT_EQ(why_stopped([&] { return cuCtxCreate_v2(&context, 0, 0); }),
+            "a second cuCtxCreate on one device");
+}
+
+TEST_F(StandIns, AMirrorPassesOnEachCallThatIsNotMadeToFail) {
+  MockDriver gpu;
+  MirrorDriver mirror(gpu, mock);
+  const Host host{&mock, [](const char* what) { throw Stopped{what}; }, nullptr, nullptr, &mirror};
+  vmmref_shim_attach(&host);
+  vmmref_shim_enter(0);
+  mock.inject({Call::allocate, 2});
+  Address first = 0;
+  Address second = 0;
+  EXPECT_EQ(cudaMalloc(&first, kPage), kOk);
+  EXPECT_EQ(cudaMalloc(&second, kPage), Result::out_of_memory);
+  EXPECT_EQ(gpu.calls(Call::allocate), 1);
+  EXPECT_EQ(gpu.ledger(0).held_bytes, kPage);
+  EXPECT_EQ(why_stopped([&] { return cuMemFreeAsync(first, Stream::legacy); }),
+            "cuMemFreeAsync in a replay on a GPU");
+  EXPECT_EQ(cudaFree(first), kOk);
+  EXPECT_EQ(gpu.ledger(0).held_bytes, 0);
 }
 
 }  // namespace

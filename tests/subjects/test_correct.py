@@ -23,7 +23,8 @@ class Correct(CommandTest):
         result = self.assert_silent("compacting", "--faults", "all")
         for invariant in ("tiling", "coalesced", "free-index", "handles", "best-fit"):
             self.assertGreater(result["judged"][invariant], 0, invariant)
-        self.assertEqual([each["check"] for each in result["skipped"]], ["private pools"])
+        skipped = [each["check"] for each in result["skipped"]]
+        self.assertEqual(skipped, ["private pools", "resizing"])
 
     def test_stack(self):
         self.assert_silent("stack")

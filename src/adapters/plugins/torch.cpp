@@ -123,26 +123,6 @@ c10::ApproximateClockToUnixTimeConverter::makeConverter() {
 }
 #endif
 
-// For its OOM message PyTorch opens NVML, and asserts that it knows the device. A real NVML does
-// not know the mock's, so this library takes its name, and reports a device with no process on it.
-extern "C" {
-int nvmlInit_v2() { return 0; }
-int nvmlDeviceGetHandleByPciBusId_v2(const char* /*bus*/, void** device) {
-  *device = nullptr;
-  return 0;
-}
-int nvmlDeviceGetComputeRunningProcesses(void* /*device*/, unsigned* count, void* /*processes*/) {
-  *count = 0;
-  return 0;
-}
-// These only have to exist.
-constexpr int kNvmlNotSupported = 3;
-int nvmlDeviceGetNvLinkRemoteDeviceType() { return kNvmlNotSupported; }
-int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return kNvmlNotSupported; }
-int nvmlDeviceGetGpuFabricInfoV() { return kNvmlNotSupported; }
-int nvmlSystemGetCudaDriverVersion_v2() { return kNvmlNotSupported; }
-}
-
 int vmmref_subject_init(const char* config) {
   try {
     briefly([&] {

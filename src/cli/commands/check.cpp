@@ -1,4 +1,3 @@
-#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <random>
@@ -17,7 +16,6 @@ namespace vmmref::cli {
 namespace {
 
 constexpr double kDefaultSeconds = 10;
-constexpr double kMostSeconds = 1e7;
 /// When the time is up, a finding gets this much more to be shrunk, and this much in all.
 constexpr double kShrinkingSeconds = 4;
 constexpr double kAllowanceSeconds = 16;
@@ -25,7 +23,7 @@ constexpr double kAllowanceSeconds = 16;
 constexpr std::uint64_t kLeastPrograms = 32;
 
 FaultSet fault_set(const CheckArguments& arguments, const OpenSubject& subject) {
-  const std::string word = arguments.faults.value_or(subject.is_reference ? "all" : "memory");
+  const std::string word = arguments.faults.value_or(subject.faults);
   return word == "all" ? FaultSet::all : word == "memory" ? FaultSet::memory : FaultSet::none;
 }
 
@@ -82,6 +80,9 @@ std::optional<std::string> shortfall(const CheckArguments& arguments, const Scop
   const std::uint64_t judged = scope.judged_programs();
   if (interrupted() != 0)
     return fmt::format("it was ended by a signal ({})", strsignal(interrupted()));
+  for (const auto& [what, count] : scope.unmodelled) {
+    if (what.starts_with(kForeignRuntime)) return unmodelled_text(printable(what));
+  }
   if (judged < scope.programs / 2) {
     return "most programs could not be judged: " +
            (scope.unmodelled.empty() ? "the subject could not be set up for them"
@@ -133,8 +134,7 @@ void settle_causes(std::vector<SavedFinding>& findings, const Accepted& accepted
 int check(const CheckArguments& arguments) {
   const double seconds =
       arguments.seconds.value_or(arguments.programs ? kMostSeconds : kDefaultSeconds);
-  if (std::isnan(seconds) || seconds < 0 || seconds > kMostSeconds)
-    throw InputError(fmt::format("--seconds: give a number from 0 to {:.0f}", kMostSeconds));
+  require_seconds(seconds);
   require_folder(arguments.out, true);
   for (const std::optional<std::string>& file :
        {arguments.junit, arguments.html, arguments.sarif, arguments.accepted}) {

@@ -14,6 +14,10 @@ inline constexpr int kDone = 0;
 inline constexpr int kFailed = 1;
 inline constexpr int kBadInput = 2;
 
+inline constexpr const char* kSubjectChoices =
+    "reference; torch, rmm, vllm, cupy, cuda.core or cub, each perhaps with :PREFIX; python:FILE; "
+    "or the path of a shared library";
+
 /// A file, and what overrides its own settings.
 struct InputArguments {
   std::string path;
@@ -29,6 +33,8 @@ struct SubjectArguments {
   std::string limits{};
   std::string claims{};
   std::optional<std::string> max_waste{};
+  /// Whether a subject that runs in a child has its calls mirrored to a GPU there.
+  bool on_gpu = false;
 };
 
 struct ReplayArguments {
@@ -104,9 +110,14 @@ struct RunArguments {
   std::optional<std::string> capacity;
   std::vector<std::string> faults;
   int devices = 1;
+  std::string driver = "mock";
+  bool sweep = false;
+  /// A sweep's budget.
+  double seconds = 60;
   bool json = false;
   std::vector<std::string> command;
 };
-int run_on_stand_ins(const RunArguments& arguments);
+int run_command(const RunArguments& arguments);
+int sweep_command(const RunArguments& arguments);
 
 }  // namespace vmmref::cli

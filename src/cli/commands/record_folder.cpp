@@ -30,8 +30,20 @@ void add_messages(const shim::Messages& messages, Tally& tally) {
     add("others, for which the list had no room", messages.total - listed);
 }
 
-/// Adds one process to the report, and gives the calls that it made.
-CallCounts add_record(const std::filesystem::path& path, RunReport& report) {
+void add_for_sweep(const shim::RunRecord& record, RunReport& report) {
+  report.left_early |= !record.returned_from_main;
+  report.stuck.held_bytes += record.stuck.held_bytes;
+  report.stuck.address_bytes += record.stuck.address_bytes;
+  report.stuck.events += record.stuck.events;
+  for (const auto& [call, nth] : record.sites) {
+    if (nth != 0) report.sites.push_back({call, nth});
+  }
+  if (record.counts.faults == 0 || !report.modules.empty()) return;
+  report.first_fault = record.first_fault;
+  for (const auto& path : record.modules) report.modules.emplace_back(path.data());
+}
+
+void add_record(const std::filesystem::path& path, RunReport& report) {
   const auto record = std::make_unique<shim::RunRecord>();
   const int file = open(path.c_str(), O_RDONLY);
   if (file < 0)
@@ -40,7 +52,7 @@ CallCounts add_record(const std::filesystem::path& path, RunReport& report) {
   const bool is_whole = read(file, record.get(), sizeof *record) == sizeof *record;
   close(file);
   // Its process died before its first call had begun.
-  if (!is_whole) return {};
+  if (!is_whole) return;
 
   ++report.processes;
   report.processes_still_running += is_running ? 1 : 0;
@@ -60,7 +72,10 @@ CallCounts add_record(const std::filesystem::path& path, RunReport& report) {
       report.leaks.push_back({record->process, device, held});
     }
   }
-  return record->counts;
+  for (std::size_t i = 0; i < counts.by_call.size(); ++i)
+    report.most_calls.by_call.at(i) =
+        std::max(report.most_calls.by_call.at(i), counts.by_call.at(i));
+  add_for_sweep(*record, report);
 }
 
 }  // namespace
@@ -78,12 +93,9 @@ RecordFolder::~RecordFolder() {
   std::filesystem::remove_all(path_, ignored);
 }
 
-std::vector<CallCounts> RecordFolder::add_to(RunReport& report) const {
-  std::vector<CallCounts> calls;
-  for (const auto& file : std::filesystem::directory_iterator(path_)) {
-    calls.push_back(add_record(file.path(), report));
-  }
-  return calls;
+void RecordFolder::add_to(RunReport& report) const {
+  for (const auto& file : std::filesystem::directory_iterator(path_))
+    add_record(file.path(), report);
 }
 
 }  // namespace vmmref::cli

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "report/run_report.h"
 
@@ -16,8 +15,8 @@ class RecordFolder {
   ~RecordFolder();
 
   const std::string& path() const { return path_; }
-  /// Adds every process to the report, and gives the calls that each has made.
-  std::vector<CallCounts> add_to(RunReport& report) const;
+  /// Adds every process to the report.
+  void add_to(RunReport& report) const;
 
  private:
   std::string path_;

@@ -42,9 +42,6 @@ Executor exporting_to(std::string& pickle) {
 }  // namespace
 
 int replay(const ReplayArguments& arguments) {
-  if (arguments.driver == "cuda" && arguments.subject.name != "reference") {
-    throw InputError("only the reference runs on --driver cuda; other subjects run on the mock");
-  }
   if (arguments.export_snapshot && arguments.subject.name != "reference") {
     throw InputError("--export-snapshot works only for the reference");
   }
@@ -52,12 +49,15 @@ int replay(const ReplayArguments& arguments) {
     throw InputError("--export-snapshot needs a file, as the report takes standard output");
   }
   require_distinct(arguments.input.path, arguments.export_snapshot.value_or(""));
-  const OpenSubject subject = open_subject(arguments.subject);
+  SubjectArguments chosen = arguments.subject;
+  chosen.on_gpu = arguments.driver == "cuda";
+  const OpenSubject subject = open_subject(chosen);
   const Loaded input = load_input(arguments.input, subject);
   if (const auto recorded = recorded_capacity(input); recorded && !arguments.input.capacity) {
     fmt::print(stderr, "note: the job ran out with --capacity {}\n", size_text(*recorded));
   }
-  const std::unique_ptr<Testbed> gpu = arguments.driver == "cuda" ? load_cuda_driver() : nullptr;
+  const std::unique_ptr<Testbed> gpu =
+      chosen.on_gpu && subject.is_reference ? load_cuda_driver() : nullptr;
 
   ProgressLine progress;
   RunOptions options{.thorough = arguments.thorough, .gpu = gpu.get()};

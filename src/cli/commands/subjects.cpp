@@ -1,44 +1,93 @@
 #include "cli/commands/subjects.h"
 
-#include <unistd.h>
-
-#include <cstring>
 #include <filesystem>
 #include <fstream>
 
+#include "adapters/installation.h"
 #include "adapters/library_subject.h"
 #include "adapters/peers.h"
+#include "adapters/python_module.h"
 #include "adapters/sanitizers.h"
-#include "adapters/subprocess.h"
+#include "adapters/support_folder.h"
 #include "cli/commands/support.h"
+#include "driver/cuda/api.h"
 #include "explain/explain.h"
 #include "explain/torch_start.h"
 #include "oracle/reference_subject.h"
+#include "vmmref/cuda_driver.h"
 #include "vmmref/text.h"
 
 namespace vmmref::cli {
 namespace {
 
-/// Starts the command again unless it has these settings. A library that is loaded already cannot
-/// be replaced in any other way, and a sanitizer reads the environment that the process began with.
-void restart_with(const std::vector<StartSetting>& settings) {
-  bool changed = false;
-  for (const auto& [variable, text] : settings) {
-    const std::string old = environment_variable(variable.c_str());
-    if (old.find(text) != std::string::npos) continue;
-    // The first library wins, and the last option, so the user's own options still hold.
-    setenv(variable.c_str(), fmt::format("{}{}{}", text, old.empty() ? "" : ":", old).c_str(), 1);
-    changed = true;
-  }
-  if (!changed) return;
-  std::vector<std::string> words;
+/// Starts the command again, as this program with these words before its arguments. A library that
+/// is loaded already cannot be replaced in any other way, and a sanitizer reads the environment
+/// that the process began with.
+[[noreturn]] void restart(const std::filesystem::path& program = "/proc/self/exe",
+                          std::vector<std::string> words = {}) {
   std::ifstream command_line("/proc/self/cmdline");
-  for (std::string word; std::getline(command_line, word, '\0');) words.push_back(word);
-  std::vector<char*> pointers(words.size() + 1);
-  std::transform(words.begin(), words.end(), pointers.begin(), [](auto& w) { return w.data(); });
-  execv("/proc/self/exe", pointers.data());
-  throw InputError(
-      fmt::format("cannot start again with what the subject needs: {}", std::strerror(errno)));
+  std::string word;
+  if (!words.empty()) std::getline(command_line, word, '\0');
+  while (std::getline(command_line, word, '\0')) words.push_back(word);
+  replace_process(program, words);
+}
+
+void enter_python(const std::filesystem::path& python) {
+  if (is_in_python() && python == environment_variable(kPythonVariable)) return;
+  if (is_in_python()) throw InputError("the subjects of one command must have the same Python");
+  setenv(kPythonVariable, python.c_str(), 1);
+  // A saved program must replay, and NumPy's threads would only slow each fork.
+  setenv("PYTHONHASHSEED", "0", 0);
+  setenv("OPENBLAS_NUM_THREADS", "1", 0);
+  restart(python, {python, "-B", support_file("adapters/python_host.py")});
+}
+
+/// So that each run is a fork of this process. Where that would not be true to the module, it
+/// starts again and imports less: only what the module imports first, and then nothing.
+void import_ahead(const std::filesystem::path& file) {
+  constexpr const char* kSetbacks = "VMMREF_PYTHON_SETBACKS";
+  const std::string setbacks = environment_variable(kSetbacks);
+  if (setbacks.size() == 2) return;
+  const auto load = [&] {
+    setbacks.empty() ? (void)import_module(file) : import_dependencies(file);
+  };
+  if (is_loadable_ahead(load) && !python_has_threads()) return;
+  if (setbacks.empty()) {
+    fmt::print(stderr,
+               "note: {} uses a device or starts a thread as it is imported, so each program "
+               "imports it again. It is faster to do that in init.\n",
+               printable(file.string()));
+  }
+  setenv(kSetbacks, (setbacks + "x").c_str(), 1);
+  restart();
+}
+
+/// In each child, since a GPU cannot be used after a fork.
+Executor on_gpu(Executor inner, const std::string& driver_path) {
+  return [inner = std::move(inner), driver_path](const Program& program, RunOptions options) {
+    cuda::driver_path() = driver_path;
+    try {
+      options.gpu = load_cuda_driver().release();
+    } catch (const NoGpu& error) {
+      throw InputError(error.what());
+    }
+    return inner(program, options);
+  };
+}
+
+/// By its path, because its name will be the stand-in's.
+std::string real_driver() {
+  std::string folders = ":" + environment_variable("LD_LIBRARY_PATH") + ":";
+  const std::string ours = ":" + support_folder().string();
+  if (const std::size_t at = folders.find(ours + ":"); at != std::string::npos)
+    folders.erase(at, ours.size());
+  // An empty entry would stand for the working folder.
+  folders = folders.size() > 2 ? folders.substr(1, folders.size() - 2) : "";
+  const std::string listing =
+      loader_listing(support_file("libvmmref_static_runtime.so"),
+                     {"LD_PRELOAD=libcuda.so.1", "LD_LIBRARY_PATH=" + folders});
+  if (const auto path = listed_library(listing, "libcuda.so.1")) return *path;
+  throw NoGpu("no NVIDIA driver: libcuda.so.1 was not found");
 }
 
 /// A preset applies before the other settings of its string, so layers cannot simply be joined.
@@ -77,29 +126,39 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
     return {name,     in_process(reference_subject()), true, arguments.limits, arguments.claims,
             max_waste};
 
-  std::string title = name;
+  Peer peer{name};
   if (std::error_code error; is_peer(name)) {
-    const Peer peer = prepare_peer(name);
-    std::vector<StartSetting> preload;
-    preload.reserve(peer.preload.size());
-    for (const std::filesystem::path& each : peer.preload) preload.push_back({"LD_PRELOAD", each});
-    restart_with(preload);
-    title = peer.title;
-    library = {.path = peer.library, .load_once = company == Company::alone};
+    peer = prepare_peer(name);
+    library.load_once = company == Company::alone && !peer.python;
   } else if (std::filesystem::is_regular_file(name, error)) {
-    library.path = std::filesystem::absolute(name);
-    restart_with(sanitizer_settings(library.path));
+    if (name.ends_with(".py")) throw InputError("a module is named as python:" + printable(name));
+    peer.library = std::filesystem::absolute(name);
+    peer.settings = sanitizer_settings(peer.library);
   } else {
-    throw InputError("unknown subject " + quote(name) +
-                     "; use reference, torch, torch:PREFIX, rmm, or the path of a shared library");
+    throw InputError("unknown subject " + quote(name) + "; use " + kSubjectChoices);
   }
-  return {title,
-          library_executor(library),
+  library.path = peer.library;
+  library.is_python = peer.python.has_value();
+  // The adapters that we compile have no static runtime to redirect.
+  if (library.is_python || !is_peer(name)) peer.settings.push_back(audit_setting());
+  // Some packages look for the file themselves.
+  if (library.is_python) peer.settings.push_back({"LD_LIBRARY_PATH", support_folder()});
+  const bool needs_restart = add_to_environment(peer.settings);
+  if (peer.python) enter_python(*peer.python);
+  if (needs_restart) restart();
+  if (!peer.note.empty()) fmt::print(stderr, "note: {}\n", peer.note);
+  if (peer.python && company == Company::alone) import_ahead(library.path);
+  std::function<Executor(Executor)> around;
+  if (arguments.on_gpu)
+    around = [path = real_driver()](Executor run) { return on_gpu(std::move(run), path); };
+  return {peer.title,
+          library_executor(library, around),
           false,
           arguments.limits,
           arguments.claims,
           max_waste,
-          name == "torch" || name.starts_with("torch:")};
+          name == "torch" || name.starts_with("torch:"),
+          peer.faults};
 }
 
 void apply_overrides(const InputArguments& arguments, const OpenSubject& subject,

@@ -19,6 +19,8 @@ struct OpenSubject {
   double max_waste = 0;
   /// A snapshot's segments and settings mean something to it.
   bool is_torch = false;
+  /// What --faults is unless it is given.
+  std::string faults = "all";
 };
 
 /// Whether other subjects will be opened in this process too, so that this one must stay out of it.

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
@@ -34,6 +35,11 @@ Bytes capacity_argument(const std::string& text) {
   const Bytes bytes = size_argument("--capacity", text);
   if (bytes <= kMaxCapacityBytes) return bytes;
   throw InputError("--capacity: a device has at most " + size_text(kMaxCapacityBytes));
+}
+
+void require_seconds(double seconds) {
+  if (std::isnan(seconds) || seconds < 0 || seconds > kMostSeconds)
+    throw InputError(fmt::format("--seconds: give a number from 0 to {:.0f}", kMostSeconds));
 }
 
 void require_folder(const std::filesystem::path& path, bool may_create) {

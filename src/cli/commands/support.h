@@ -16,6 +16,9 @@ namespace vmmref::cli {
 Bytes size_argument(std::string_view flag, const std::string& text);
 Bytes capacity_argument(const std::string& text);
 
+inline constexpr double kMostSeconds = 1e7;
+void require_seconds(double seconds);
+
 /// These find out now that output cannot be written, and not after the time has been spent.
 void require_folder(const std::filesystem::path& path, bool may_create);
 void require_folder_of(const std::filesystem::path& file);
@@ -44,6 +47,7 @@ class ProgressLine {
   ~ProgressLine() { clear(); }
 
   double seconds() const;
+  bool is_shown() const { return on_terminal_; }
   /// Whether it is time to show something new.
   bool is_due() const { return on_terminal_ && seconds() > shown_at_ + 0.2; }
   void show(const std::string& text);

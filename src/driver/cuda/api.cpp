@@ -10,7 +10,7 @@ namespace vmmref::cuda {
 namespace {
 
 void* open_library() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(driver_path().c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw NoGpu(std::string("no NVIDIA driver: ") + dlerror());
   return library;
 }
@@ -21,6 +21,11 @@ std::string describe(const Api& api, Result result) {
 }
 
 }  // namespace
+
+std::string& driver_path() {
+  static std::string path = "libcuda.so.1";
+  return path;
+}
 
 void* find_symbol(const char* name) {
   static void* const library = open_library();

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "vmmref/driver.h"
 
@@ -44,6 +45,9 @@ struct Access {
 
 static_assert(sizeof(MemoryProperties) == 32 && sizeof(Access) == 12);
 static_assert(sizeof(Bytes) == sizeof(std::size_t) && sizeof(Stream) == sizeof(void*));
+
+/// Which libcuda to load. It may be changed until that has happened.
+std::string& driver_path();
 
 /// Finds a symbol of libcuda, which stays loaded: it has threads and exit handlers of its own.
 /// Throws NoGpu.

@@ -27,6 +27,8 @@ class MirrorDriver final : public Testbed {
   /// Gives back what is still held on the real side, as a caller cannot once the mock is lost.
   ~MirrorDriver() override;
 
+  MockDriver& mock() const { return mock_; }
+
   int device_count() override;
   VirtualClock& clock() override;
   Result open(int device, DeviceInfo& info) override;

@@ -42,7 +42,7 @@ void note_crash(int signal, siginfo_t* info, void* /*context*/) {
                                      ? Journal::kNoAddress
                                      : reinterpret_cast<std::uint64_t>(info->si_addr);
   }
-  own_journal->site = tracer::take_stack(*own_journal).frames[0].offset;
+  own_journal->site = take_stack(own_journal->modules, {.with_python = false}).frames[0].offset;
   tracer::see_death();
   sigaction(signal, &old_actions[signal], nullptr);
   if (was_sent) raise(signal);

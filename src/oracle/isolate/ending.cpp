@@ -13,19 +13,6 @@
 namespace vmmref {
 namespace {
 
-/// The line of a dying program's output that best says why.
-std::string last_words(std::string_view output) {
-  std::string_view last;
-  while (!output.empty()) {
-    const std::string_view line = trim_space(take_line(output));
-    for (const char* sign : {"SUMMARY:", "runtime error:", "what():", "Assertion"}) {
-      if (line.find(sign) != std::string_view::npos) return ": " + printable(line.substr(0, 400));
-    }
-    if (!line.empty()) last = line;
-  }
-  return last.empty() ? "" : ": " + printable(last.substr(0, 400));
-}
-
 /// A checksum of the words that pass the test.
 template <class Crc>
 std::uint64_t digest(const std::string& text, bool (*counts)(const std::string& word)) {
@@ -93,6 +80,18 @@ void read_log(const Journal& journal, RunResult& result, std::vector<Added>& add
 }
 
 }  // namespace
+
+std::string last_words(std::string_view output) {
+  std::string_view last;
+  while (!output.empty()) {
+    const std::string_view line = trim_space(take_line(output));
+    for (const char* sign : {"SUMMARY:", "runtime error:", "what():", "Assertion"}) {
+      if (line.find(sign) != std::string_view::npos) return ": " + printable(line.substr(0, 400));
+    }
+    if (!line.empty()) last = line;
+  }
+  return last.empty() ? "" : ": " + printable(last.substr(0, 400));
+}
 
 RunResult conclude(const Program& program, const Heard& heard, const Journal& journal,
                    const RunOptions& options) {

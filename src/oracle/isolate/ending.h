@@ -14,6 +14,9 @@ struct Heard {
   int status = 0;
 };
 
+/// The line of a dying program's output that best says why, after ": "; or nothing.
+std::string last_words(std::string_view output);
+
 /// Throws as in_child says.
 RunResult conclude(const Program& program, const Heard& heard, const Journal& journal,
                    const RunOptions& options);

@@ -3,9 +3,9 @@
 #include <semaphore.h>
 
 #include <atomic>
-#include <climits>
 
 #include "oracle/isolate/child_process.h"
+#include "oracle/isolate/stack_walk.h"
 
 namespace vmmref {
 
@@ -55,8 +55,7 @@ struct Journal : Progress {
   bool is_resettable;
   /// A signal handler cannot write to the log.
   std::array<RawStack, 32> last_stacks;
-  /// The paths that CodeAddress::module counts, up to the first empty one.
-  std::array<std::array<char, PATH_MAX>, 64> modules;
+  ModuleTable modules;
   std::array<char, 128 * MiB> log;
 };
 

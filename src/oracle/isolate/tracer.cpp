@@ -1,11 +1,8 @@
 #include "oracle/isolate/tracer.h"
 
 #include <dlfcn.h>
-#include <link.h>
-#include <unwind.h>
 
 #include <csignal>
-#include <cstring>
 
 #include "oracle/isolate/journal.h"
 
@@ -34,75 +31,7 @@ bool is_detailed() {
   return trace != nullptr && trace->journal.steps >= trace->first_detailed_step;
 }
 
-struct Module {
-  std::uintptr_t address = 0;
-  /// Empty for the executable.
-  const char* path = nullptr;
-  std::uintptr_t base = 0;
-};
-
-Module module_at(std::uintptr_t address) {
-  Module module{address};
-  const auto visit = [](dl_phdr_info* info, std::size_t /*size*/, void* wanted) {
-    Module& found = *static_cast<Module*>(wanted);
-    for (const auto& header : std::span(info->dlpi_phdr, info->dlpi_phnum)) {
-      if (header.p_type != PT_LOAD ||
-          found.address - info->dlpi_addr - header.p_vaddr >= header.p_memsz)
-        continue;
-      found = {found.address, info->dlpi_name, info->dlpi_addr};
-      return 1;
-    }
-    return 0;
-  };
-  dl_iterate_phdr(visit, &module);
-  return module;
-}
-
-/// The C and C++ runtimes, the sanitizers and the stand-ins.
-bool is_runtime(const char* path) {
-  const char* slash = std::strrchr(path, '/');
-  const std::string_view name = slash != nullptr ? slash + 1 : path;
-  return std::ranges::any_of(std::array{"libc.so", "libpthread", "libstdc++", "libc++", "libgcc_s",
-                                        "libunwind", "ld-linux", "linux-vdso", "libasan",
-                                        "libubsan", "libclang_rt", "libcuda.so", "libcudart.so"},
-                             [&](const char* start) { return name.starts_with(start); });
-}
-
-void push(RawStack& stack, Journal& journal, const Module& module, std::uintptr_t function) {
-  const char* path = *module.path != 0 ? module.path : "/proc/self/exe";
-  for (std::size_t i = 0; i < journal.modules.size() && stack.depth < stack.frames.size(); ++i) {
-    char* known = journal.modules[i].data();
-    if (*known == 0) std::strncpy(known, path, PATH_MAX - 1);
-    if (std::strcmp(known, path) != 0) continue;
-    stack.frames[stack.depth++] = {i & 0xff, (module.address - module.base) & (~0ULL >> 8),
-                                   function - module.base};
-    return;
-  }
-}
-
-struct Walk {
-  Journal& journal;
-  RawStack in_libraries{};
-  RawStack in_executable{};
-  bool is_below_signal = false;
-};
-
-_Unwind_Reason_Code visit_frame(_Unwind_Context* context, void* state) {
-  Walk& walk = *static_cast<Walk*>(state);
-  int is_exact = 0;
-  const std::uintptr_t next = _Unwind_GetIPInfo(context, &is_exact);
-  walk.is_below_signal |= is_exact != 0;
-  // A return address belongs to the line after the call.
-  const Module module = module_at(is_exact != 0 ? next : next - 1);
-  if (module.path == nullptr || is_runtime(module.path)) return _URC_NO_REASON;
-  if (*module.path != 0) {
-    push(walk.in_libraries, walk.journal, module, _Unwind_GetRegionStart(context));
-  } else if (walk.is_below_signal && walk.in_executable.depth == 0) {
-    push(walk.in_executable, walk.journal, module, _Unwind_GetRegionStart(context));
-  }
-  const bool is_full = walk.in_libraries.depth == walk.in_libraries.frames.size();
-  return is_full ? _URC_END_OF_STACK : _URC_NO_REASON;
-}
+RawStack own_stack() { return take_stack(trace->journal.modules); }
 
 void write(Sighting::Kind kind, const RawStack& stack, const CallRecord& call = {}) {
   trace->journal.write(Sighting{kind, trace->journal.steps, call, stack});
@@ -119,12 +48,6 @@ void hook_sanitizer() {
 }
 
 }  // namespace
-
-RawStack take_stack(Journal& journal) {
-  Walk walk{journal};
-  _Unwind_Backtrace(visit_frame, &walk);
-  return walk.in_libraries.depth != 0 ? walk.in_libraries : walk.in_executable;
-}
 
 void start(Journal& journal, std::uint64_t first_detailed_step) {
   trace = new Trace{journal, first_detailed_step};
@@ -146,7 +69,7 @@ void set_in_step(bool in_step) {
 
 void see(Sighting::Kind kind, const CallRecord& call) {
   if (trace == nullptr) return;
-  const RawStack stack = take_stack(trace->journal);
+  const RawStack stack = own_stack();
   if (stack.depth == 0) return;
   trace->ends_in_free &= kind != Sighting::Kind::call;
   write(kind, stack, call);
@@ -157,23 +80,27 @@ void see_death() {
   Journal& journal = trace->journal;
   const std::size_t count = journal.last_stack_count;
   if (count == journal.last_stacks.size()) return;
-  journal.last_stacks[count] = take_stack(journal);
+  journal.last_stacks[count] = own_stack();
   journal.last_stack_count = count + 1;
 }
 
-void see_entry(std::string_view name, void* function) {
+void see_entry(std::string_view name, void* function, std::span<const PythonFrame> in_python) {
   if (!is_detailed() || function == nullptr) return;
-  const auto address = reinterpret_cast<std::uintptr_t>(function);
+  ModuleTable& modules = trace->journal.modules;
   Sighting seen{trace->in_step ? Sighting::Kind::entered : Sighting::Kind::asked,
                 trace->journal.steps};
   name.copy(seen.function.data(), seen.function.size() - 1);
-  push(seen.stack, trace->journal, module_at(address), address);
+  seen.stack = in_python.empty() ? stack_at(modules, function) : stack_of(modules, in_python);
   trace->journal.write(seen);
+}
+
+void see_raised(std::span<const PythonFrame> traceback) {
+  if (trace != nullptr) write(Sighting::Kind::thrown, stack_of(trace->journal.modules, traceback));
 }
 
 void see_host_free(const void* chunk) {
   if (!is_detailed() || !trace->in_step) return;
-  const RawStack stack = take_stack(trace->journal);
+  const RawStack stack = own_stack();
   if (stack.depth == 0) return;
   trace->frees[trace->free_count++ % kRememberedFrees] = {chunk, stack};
   trace->ends_in_free = true;

@@ -1,17 +1,13 @@
 // Takes the subject's stacks in a child process. Until start(), the hooks do nothing.
 #pragma once
 
-#include "oracle/run/sighting.h"
+#include "oracle/isolate/stack_walk.h"
 
 namespace vmmref {
 struct Journal;
 }
 
 namespace vmmref::tracer {
-
-/// Safe in a signal handler, and needs no start(). For a subject that is part of this executable,
-/// it has only the frame that a signal interrupted.
-RawStack take_stack(Journal& journal);
 
 /// As RunOptions::trace says.
 void start(Journal& journal, std::uint64_t first_detailed_step);
@@ -21,7 +17,9 @@ void see(Sighting::Kind kind, const CallRecord& call = {});
 /// Keeps the present stack as that of the child's end.
 void see_death();
 /// This exported function is about to be called.
-void see_entry(std::string_view name, void* function);
+void see_entry(std::string_view name, void* function, std::span<const PythonFrame> in_python);
+/// An exception has left the subject's Python code.
+void see_raised(std::span<const PythonFrame> traceback);
 void see_host_free(const void* chunk);
 /// The chunk has been misused since it was freed.
 void blame_host_free(const void* chunk);

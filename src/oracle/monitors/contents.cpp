@@ -32,10 +32,11 @@ std::unique_ptr<Monitor> watch_contents(Watched& run, Invariant invariant) {
 
 void require_contents(const Owned& block, const MockDriver& mock) {
   if (block.tag == Tag{}) return;
-  const Bytes wrong = mock.wrong_bytes(block.address, block.request.bytes, block.tag);
+  const Bytes bytes = std::min(block.request.bytes, block.most_tagged_bytes);
+  const Bytes wrong = mock.wrong_bytes(block.address, bytes, block.tag);
   require(wrong == 0 || mock.is_lost(block.request.device),
           {Invariant::contents, "", block.address}, "{} of the {} bytes of block {} have changed",
-          wrong, block.request.bytes, block.name);
+          wrong, bytes, block.name);
 }
 
 }  // namespace vmmref

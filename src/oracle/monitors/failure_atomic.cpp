@@ -46,8 +46,8 @@ struct FailureAtomicMonitor final : Monitor {
               "this {} failed, and nothing in that call accounts for it: {}",
               Step::kKindNames.at(static_cast<int>(step.kind)), step.status.message());
     }
-    require(step.kind != Step::Kind::free || step.faulted || lost, Invariant::failure_atomic,
-            "a free failed for lack of memory");
+    require(step.kind != Step::Kind::free || step.faulted || lost || refused,
+            Invariant::failure_atomic, "a free failed for lack of memory");
   }
 };
 

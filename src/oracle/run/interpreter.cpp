@@ -145,7 +145,7 @@ void Interpreter::end(Step& step) {
   const std::vector<AddressRange> disturbed = mock.take_disturbed();
   const bool eventful = step.eventful();
   if (movable_ != 0 && (eventful || thorough_ || !disturbed.empty())) follow_moves(step);
-  if (step.placed()) {
+  if (step.placed() || step.resized()) {
     Owned& block = *step.block;
     by_address.emplace(block.address = block.grant.address, &block);
     step.arrived.emplace_back(&block, 0);

@@ -95,6 +95,12 @@ class Interpreter {
   void interrupt(std::optional<BlockId> id, const OomReport* report);
   Status open(int device);
   Status allocate(Owned& block, bool movable);
+  /// Queues a new pattern over all of it.
+  void write(Owned& block);
+  /// For a subject that has the limit `sync-before-free`.
+  void wait_if_asked(int device);
+  /// Takes it out of the live ones.
+  void leave(const Owned& block);
   void free(Owned& block);
   void free_by_id(BlockId id);
   void retire(const op::OnStream& op);

@@ -30,10 +30,28 @@ Status Interpreter::allocate(Owned& block, bool movable) {
     });
   }
   last = {status, device, bytes};
-  if (!status.ok() || bytes == 0) return status;
-  block.tag = Tag{++last_tag_};
-  queue(driver.fill(device, block.address, bytes, block.tag, request.stream));
+  if (status.ok() && bytes != 0) write(block);
   return status;
+}
+
+void Interpreter::write(Owned& block) {
+  const auto [bytes, on, device] = block.request;
+  block.tag = Tag{++last_tag_};
+  block.most_tagged_bytes = bytes;
+  queue(driver.fill(device, block.address, bytes, block.tag, on));
+}
+
+void Interpreter::wait_if_asked(int device) {
+  if (!traits.limits.sync_before_free) return;
+  const OwnCalls own(mock);
+  queue(driver.synchronize_device(device));
+}
+
+void Interpreter::leave(const Owned& block) {
+  if (block.request.bytes == 0) return;
+  by_address.erase(block.address);
+  movable_ -= block.grant.handle != 0 ? 1 : 0;
+  devices.at(block.request.device).live_bytes -= block.request.bytes;
 }
 
 void Interpreter::free(Owned& block) {
@@ -41,15 +59,8 @@ void Interpreter::free(Owned& block) {
   if (mirror_ && request.bytes != 0) {
     queue(driver.compare(request.device, block.address, request.bytes, block.tag, request.stream));
   }
-  if (traits.limits.sync_before_free) {
-    const OwnCalls own(mock);
-    queue(driver.synchronize_device(request.device));
-  }
-  if (request.bytes != 0) {
-    by_address.erase(block.address);
-    movable_ -= block.grant.handle != 0 ? 1 : 0;
-    devices.at(request.device).live_bytes -= request.bytes;
-  }
+  wait_if_asked(request.device);
+  leave(block);
   (void)call({Kind::free, request, &block}, [&] { return subject->free(block.grant, request); });
 }
 
@@ -97,6 +108,33 @@ void Interpreter::perform(const op::Free& op) {
 }
 
 template <>
+void Interpreter::perform(const op::Resize& op) {
+  const auto found = blocks.find(op.block);
+  if (found == blocks.end() || !subject->has_function("resize")) return;
+  Owned& block = found->second;
+  const Request old = block.request;
+  last = {{}, old.device, op.bytes};
+  if (old.bytes == 0 || op.bytes == 0 || (traits.limits.lifo && stack_.back() != op.block)) return;
+  wait_if_asked(old.device);
+  last.status = call({Kind::resize, {op.bytes, old.stream, old.device}, &block}, [&] {
+    Status status = subject->resize(block.grant, old, op.bytes);
+    if (!status.ok()) return status;
+    leave(block);
+    block.most_tagged_bytes = old.bytes;
+    block.request.bytes = block.asked.bytes = op.bytes;
+    return status;
+  });
+  if (!last.status.ok()) return;
+  requested.current -= old.bytes;
+  requested.add(op.bytes);
+  const OwnCalls own(mock);
+  // The write must not race with the application's own work elsewhere.
+  for (const Stream other : block.other_streams)
+    queue(driver.synchronize_stream(old.device, other));
+  write(block);
+}
+
+template <>
 void Interpreter::perform(const op::Settle& /*op*/) {
   mock.clock().run();
   for (const BlockId id : std::exchange(on_oom_, {})) interrupt(id, nullptr);
@@ -113,7 +151,7 @@ void Interpreter::perform(const op::Use& op) {
   const Stream on = op.stream ? stream(device, *op.stream) : block.request.stream;
   if (op.stream && traits.abilities.record_stream) {
     if (on != block.request.stream) block.other_streams.insert(on);
-    const Address at = block.address + op.offset;
+    const Address at = block.address + std::min(op.offset, block.request.bytes - 1);
     if (!call(Kind::other, device, [&] { return subject->record_stream(at, on, device); }).ok())
       return;
   } else if (on != block.request.stream) {

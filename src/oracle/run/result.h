@@ -7,6 +7,7 @@
 #include <iterator>
 
 #include "oracle/run/sighting.h"
+#include "oracle/run/unmodelled.h"
 #include "program/invariant.h"
 #include "vmmref/program.h"
 #include "vmmref/stats.h"
@@ -170,12 +171,6 @@ inline std::vector<std::size_t> avoidable_ooms(const RunResult& run, const RunRe
   std::set_difference(run.oom_ops.begin(), run.oom_ops.end(), reference.oom_ops.begin(),
                       reference.oom_ops.end(), std::back_inserter(ops));
   return ops;
-}
-
-/// For the user, about RunResult::unmodelled.
-inline std::string unmodelled_text(const std::string& what) {
-  return "vmmref's stand-ins for CUDA do not model " + what +
-         ". That is a limit of vmmref, and no fault of the subject";
 }
 
 }  // namespace vmmref

@@ -105,7 +105,8 @@ void Runner::called(const CallRecord& call) {
 void Runner::play(std::span<const Op> ops, std::size_t index, const std::function<bool()>& go_on) {
   const auto run = [&](std::size_t i) {
     app_.run(ops.subspan(i));
-    const bool asks = std::get_if<op::Alloc>(&ops[i]) || std::get_if<op::Probe>(&ops[i]);
+    const bool asks = std::get_if<op::Alloc>(&ops[i]) || std::get_if<op::Probe>(&ops[i]) ||
+                      std::get_if<op::Resize>(&ops[i]);
     if (asks && !is_adding_ && is_oom(app_.last.status)) {
       ++result_.ooms;
       result_.oom_ops.push_back(op_index_);

@@ -7,6 +7,10 @@
 
 namespace vmmref {
 
+/// In place of a module's path, Python code has this, its function, this again, and its file. Its
+/// offset is its line.
+inline constexpr char kPythonMark = '\n';
+
 /// An instruction, as the offsets that a symbolizer takes.
 struct CodeAddress {
   /// An index into RunResult::modules.

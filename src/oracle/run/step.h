@@ -18,6 +18,8 @@ struct Owned {
   Address address = 0;
   /// Set once its pattern has been queued.
   Tag tag{};
+  /// The pattern ends here while a block that has grown is yet to be written again.
+  Bytes most_tagged_bytes = ~Bytes{0};
   std::uint64_t pins = 0;
   std::set<Stream> other_streams{};
   /// Freed by the program, but beneath a newer block of a subject that frees last in, first out.
@@ -33,14 +35,25 @@ inline bool is_oom(const Status& status) {
 
 /// One call to the subject, or the part of it up to a free by another thread.
 struct Step {
-  enum class Kind { open, allocate, free, retire, compact, trim, dry_run, reset_peaks, other };
+  enum class Kind {
+    open,
+    allocate,
+    free,
+    retire,
+    compact,
+    trim,
+    dry_run,
+    reset_peaks,
+    other,
+    resize
+  };
   /// They are part of the ids of crashes and hangs, so they never change.
   static constexpr std::array kKindNames{"set-up", "alloc",   "free",        "retire", "compact",
-                                         "trim",   "dry-run", "reset-peaks", "call"};
+                                         "trim",   "dry-run", "reset-peaks", "call",   "resize"};
 
   Kind kind = Kind::other;
   Request request{};
-  /// The block that is asked for or freed.
+  /// The block that is asked for, resized or freed.
   Owned* block = nullptr;
   /// For a dry run: how many requests it is about, and the answer.
   std::size_t batch = 0;
@@ -73,7 +86,8 @@ struct Step {
   bool is_request() const { return kind == Kind::allocate && !interrupted && request.bytes != 0; }
   bool placed() const { return is_request() && status.ok(); }
   bool refused() const { return is_request() && !status.ok(); }
-  bool moved() const { return arrived.size() > (placed() ? 1 : 0); }
+  bool resized() const { return kind == Kind::resize && status.ok(); }
+  bool moved() const { return arrived.size() > (placed() || resized() ? 1 : 0); }
   bool eventful() const { return !status.ok() || interrupted || faulted || !moves.empty(); }
 };
 

@@ -135,6 +135,10 @@ class Campaign {
   }
 
   void add(Finding finding) {
+    const std::vector<Op>& ops = finding.program.ops;
+    lessons_.frees_race |= options_.profile.library &&
+                           finding.violation.invariant == Invariant::ordered && ops.size() == 2 &&
+                           std::holds_alternative<op::Free>(ops[1]);
     if (options_.on_finding) options_.on_finding(finding);
     std::erase_if(result_.findings, [&](const Finding& old) { return finding.replaces(old); });
     result_.findings.push_back(std::move(finding));
@@ -149,7 +153,8 @@ class Campaign {
   /// A program with a known id may give a shorter finding, or come from another fault.
   void look_again(const Reducer& reducer, const Program& program, const std::string& id) {
     const auto old = std::ranges::find(result_.findings, id, &Finding::id);
-    if (old == result_.findings.end() || fresh_starts_[id] >= kMostFreshStarts) return;
+    if (fresh_starts_[id] >= kMostFreshStarts) return;
+    if (old == result_.findings.end()) return look_behind(reducer, program, id);
     const std::size_t length = old->program.ops.size();
     const auto is_elsewhere = [&](const Diagnosis& diagnosis) {
       return diagnosis.names_a_function() && !has_cause(diagnosis);
@@ -165,6 +170,22 @@ class Campaign {
       return add(std::move(*finding));
     }
     if (finding->program.ops.size() < length && finding->replaces(*old)) add(std::move(*finding));
+  }
+
+  /// A finding that covers this one may be about the same call in another function.
+  void look_behind(const Reducer& reducer, const Program& program, const std::string& id) {
+    const auto is_apart = [&](const Diagnosis& diagnosis) {
+      return !diagnosis.caller.empty() &&
+             std::ranges::none_of(result_.findings, [&](const Finding& old) {
+               return covers(old.id, id) && old.diagnosis.caller == diagnosis.caller;
+             });
+    };
+    if (!options_.symbolize || id.find(".cu") == id.npos) return;
+    if (!is_apart(reducer.first_diagnosis(program))) return;
+    ++fresh_starts_[id];
+    std::optional<Finding> finding = reducer.finding(program);
+    if (finding && finding->recurs && finding->id == id && is_apart(finding->diagnosis))
+      add(std::move(*finding));
   }
 
   std::string unused_id(Finding finding) const {

@@ -1,5 +1,6 @@
 #include "oracle/search/diagnosis.h"
 
+#include <cstring>
 #include <filesystem>
 
 #include "oracle/search/evidence.h"
@@ -26,17 +27,19 @@ std::string qualified_name(std::string_view function) {
   return name.erase(0, name.find_first_not_of(":*&"));
 }
 
+/// The standard library, or what of CUDA's runtime has been compiled or linked in.
 bool is_standard_library(const Frame& frame) {
   const std::string name = qualified_name(frame.function);
   return name.starts_with("std::") || name.starts_with("__g") ||
-         frame.file.find("/include/c++/") != std::string::npos;
+         frame.file.find("/include/c++/") != std::string::npos ||
+         name.starts_with("libcudart_static") || (name.starts_with("cu") && call_counting(name));
 }
 
 /// Whether its name says that it only reports what has gone wrong in its caller.
 bool is_reporter(const Frame& frame) {
   const std::string name = short_name(frame);
   std::string words = "_";
-  for (const unsigned char c : name.substr(name.rfind(':') + 1))
+  for (const unsigned char c : name.substr(name.find_last_of(":.") + 1))
     words += std::isupper(c) != 0 ? std::string{'_', char(c)} : std::string(1, char(c));
   words = lower_case(words + "_");
   return std::ranges::any_of(std::array{"_check_", "_assert_", "_require_", "_fail_", "_abort_",
@@ -53,6 +56,8 @@ bool explains(const Violation& root, const Violation& sign) {
   switch (root.invariant) {
     case disjoint:
       return root.way.empty() && sign_is({ordered});
+    case failure_atomic:
+      return root.way == "harm" && sign_is({accessible, contents});
     case honest_oom:
       return root.way == "retry" && sign.way == "trim";
     case no_leak:
@@ -96,7 +101,10 @@ std::string what_broke(const Violation& violation) {
   // How it died, without the exported function through which it got there.
   for (const char* death : {"-exit-", "-abort-", "-signal-", "-null-"}) {
     const std::size_t at = violation.signature.find(death);
-    if (at != std::string::npos) what += "." + violation.signature.substr(at + 1);
+    if (at == std::string::npos) continue;
+    // Nor the number that tells apart crashes which look alike, as that depends on their order.
+    const std::size_t end = violation.signature.find('-', at + std::strlen(death));
+    what += "." + violation.signature.substr(0, end).substr(at + 1);
   }
   return what;
 }
@@ -155,6 +163,10 @@ class Diagnostician {
     return stacks;
   }
 
+  std::string culprit(const Clue& clue) const {
+    return culprit_among(frames_of(clue), clue.is_failure);
+  }
+
  private:
   /// It starts at the subject's own code, and not in a container's.
   std::vector<Frame> frames_of(const Clue& clue) const {
@@ -168,15 +180,6 @@ class Diagnostician {
     return frames;
   }
 
-  std::string culprit(const Clue& clue) const {
-    const std::vector<Frame> frames = frames_of(clue);
-    const auto found = std::ranges::find_if(frames, [&](const Frame& frame) {
-      const bool is_lambda = frame.function.starts_with("operator()");
-      return !is_standard_library(frame) && !is_lambda && !(clue.is_failure && is_reporter(frame));
-    });
-    return frames.empty() ? "any" : short_name(found != frames.end() ? *found : frames.front());
-  }
-
   const RunResult& run_;
   const Symbolizer& symbolize_;
 };
@@ -184,12 +187,14 @@ class Diagnostician {
 }  // namespace
 
 std::string short_name(const Frame& frame) {
-  std::string name = qualified_name(frame.function);
+  const bool is_python = frame.module.empty() && !frame.file.empty();
+  std::string name = is_python ? frame.function.substr(0, frame.function.find(".<"))
+                               : qualified_name(frame.function);
   const std::size_t last = name.rfind("::");
   const std::size_t before = last == std::string::npos ? last : name.rfind("::", last - 1);
   if (before != std::string::npos) name.erase(0, before + 2);
   // A part that the compiler has split off or cloned, as "grow.cold" in C.
-  name.erase(std::min(name.find('.'), name.size()));
+  if (!is_python) name.erase(std::min(name.find('.'), name.size()));
   if (name.empty()) {
     name = fmt::format("{}+{:#x}", std::filesystem::path(frame.module).filename().string(),
                        frame.function_offset);
@@ -203,11 +208,22 @@ std::string short_name(const Frame& frame) {
   return name;
 }
 
+std::string culprit_among(const std::vector<Frame>& frames, bool skip_reporters) {
+  const auto found = std::ranges::find_if(frames, [&](const Frame& frame) {
+    const bool is_lambda = frame.function.starts_with("operator()");
+    return !is_standard_library(frame) && !is_lambda && !(skip_reporters && is_reporter(frame));
+  });
+  return frames.empty() ? "any" : short_name(found != frames.end() ? *found : frames.front());
+}
+
 Diagnosis diagnose(const RunResult& run, const Violation& violation, const Symbolizer& symbolize) {
   const Diagnostician diagnostician(run, symbolize);
   Diagnosis diagnosis{diagnostician.cause_of(*root_of(run, violation)),
                       diagnostician.stacks_of(violation)};
-  const std::vector<Clue> injected = evidence_of(run, violation).injected;
+  const Evidence evidence = evidence_of(run, violation);
+  const std::vector<Clue>& injected = evidence.injected;
+  if (evidence.act && violation.way.starts_with("cu"))
+    diagnosis.caller = diagnostician.culprit(*evidence.act);
   for (std::size_t i = 0; i + 1 < injected.size(); ++i)
     diagnosis.earlier_causes.push_back(diagnostician.cause_of(injected[i]));
   return diagnosis;

@@ -36,6 +36,8 @@ struct Diagnosis {
   std::vector<Stack> stacks{};
   /// Where several calls were made to fail, the causes that those before the last would give.
   std::vector<std::string> earlier_causes{};
+  /// The function that made an illegal or unordered call, if that is what went wrong.
+  std::string caller{};
 
   bool names_a_function() const { return !cause.ends_with("@any"); }
 };
@@ -46,6 +48,10 @@ Diagnosis diagnose(const RunResult& run, const Violation& violation, const Symbo
 /// The cause of what a program much like the violation's own violates, if that would explain it.
 std::optional<std::string> cause_in_relative(const RunResult& relative, const Violation& violation,
                                              const Symbolizer& symbolize);
+
+/// The short name of the innermost function that is the subject's own; "any" if there are no
+/// frames. A reporter is one such as `check_or_die`.
+std::string culprit_among(const std::vector<Frame>& frames, bool skip_reporters);
 
 /// Without its return type, namespaces, template arguments and parameters: "Pool::grow".
 std::string short_name(const Frame& frame);

@@ -121,7 +121,10 @@ const Sighting* leak_in(Sightings sightings, bool grows) {
     return std::tuple(grows ? counts[call] : 0, weight, seen);
   };
   const auto most = std::ranges::max_element(held, {}, rank);
-  return most == held.end() ? nullptr : *most;
+  if (most != held.end()) return *most;
+  // A handle that was retained outlives its first release.
+  return last_where(sightings,
+                    [](const Sighting& seen) { return succeeded(seen, {Call::create}); });
 }
 
 const Sighting* unmapping_of(const Sighting* leak, Sightings sightings) {

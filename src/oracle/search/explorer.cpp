@@ -74,17 +74,29 @@ bool sweep_up_to(std::uint64_t most_variants, const Program& program, SweepDepth
 
 bool Explorer::run_round(std::uint64_t round, const SweepVisitor& visit) const {
   const Round& plan = profile.library ? kLibraryRound : kReferenceRound;
+  Profile shape = profile;
+  if (lessons.frees_race && round % 4 != 0) shape.library.value().limits.sync_before_free = true;
   SeededChoices choices(seed + round * 0x9e3779b97f4a7c15);
   const auto run = [&](const Program& program, std::uint64_t turn, bool patient) {
     return visit(program, run_once(program, with_lessons(*this, turn, patient), {}));
   };
+  if (profile.library && round <= 3) {
+    // A slow subject with many faults may spend all of its time on shrinking those that come first.
+    Program simplest{.config = profile.config.value_or(""), .ops = {op::Alloc{0, 256}}};
+    simplest.limits = shape.library->limits;
+    simplest.claims = shape.library->claims;
+    wind_down(simplest);
+    if (!sweep_up_to(plan.most_variants, simplest, SweepDepth::singles,
+                     with_lessons(*this, 0, false), profile.faults, visit))
+      return false;
+  }
   for (int i = 0; i < plan.programs; ++i) {
     const std::size_t length = choices.among(std::array<std::size_t, 4>{12, 24, 48, 96});
-    if (!run(generate_program(choices, length, profile), round + i, is_patient(round, i)))
+    if (!run(generate_program(choices, length, shape), round + i, is_patient(round, i)))
       return false;
   }
   const auto sweep_one = [&](SweepDepth depth) {
-    Profile plain = profile;
+    Profile plain = shape;
     plain.faults = FaultSet::none;
     plain.small_devices = true;
     Program program = generate_program(
@@ -97,7 +109,7 @@ bool Explorer::run_round(std::uint64_t round, const SweepVisitor& visit) const {
   return sweep_one(pairs ? SweepDepth::pairs : SweepDepth::singles) &&
          (!profile.library || sweep_one(SweepDepth::rollbacks)) &&
          (round % plan.rounds_per_long_program != 0 ||
-          run(generate_long_program(choices, profile), 0, false));
+          run(generate_long_program(choices, shape), 0, false));
 }
 
 bool Explorer::sweep_whole(const Program& program, const SweepVisitor& visit) const {

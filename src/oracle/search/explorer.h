@@ -12,6 +12,8 @@ struct Lessons {
   std::chrono::milliseconds patience = std::chrono::seconds(2);
   bool hasty = true;
   bool reuse_process = true;
+  /// Set once a plain free has raced, which would end every program before it could show more.
+  bool frees_race = false;
   /// The inquiries that monitors have asked for, which take turns with none.
   std::vector<std::optional<Invariant>> inquiries{std::nullopt};
 

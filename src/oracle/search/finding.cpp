@@ -26,7 +26,8 @@ bool is_in_pool(const Op& op) { return request_of(op).pool != 0; }
 bool Finding::needs_fault() const { return std::ranges::any_of(program.ops, is_fault); }
 
 bool Finding::replaces(const Finding& old) const {
-  return covers(id, old.id) && (id != old.id || diagnosis.cause == old.diagnosis.cause);
+  if (id == old.id) return diagnosis.cause == old.diagnosis.cause;
+  return covers(id, old.id) && diagnosis.caller == old.diagnosis.caller;
 }
 
 std::string finding_id(const Violation& violation, const Program& program) {

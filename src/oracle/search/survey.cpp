@@ -25,8 +25,7 @@ void require_set_up(const RunResult& run) {
   if (!why) return;
   throw InputError(fmt::format(
       "the subject's first allocation, of 256 bytes on an empty device, failed: {}. That is a "
-      "set-up error: does it need --init or --config, or link libcudart statically (use -cudart "
-      "shared)?",
+      "set-up error: does it need --init or --config?",
       printable(*why)));
 }
 

@@ -32,7 +32,8 @@ bool descend(const Variant& variant, int more, const Executor& execute, const Sw
       .log_calls = more != 0, .close = more == 0, .checked_ops = variant.checked_ops};
   if (more == 0) return visit(variant.program, run_once(variant.program, execute, options));
   const RunResult result = execute(variant.program, options);
-  if (result.stopped) return !result.abandoned;
+  // The calls before a violation that needs no fault may hide others.
+  if (result.abandoned || (result.stopped && variant.first_call != 0)) return !result.abandoned;
   for (std::size_t i = variant.first_call; i < result.calls.size(); ++i) {
     const LoggedCall& call = result.calls[i];
     const bool in_range =

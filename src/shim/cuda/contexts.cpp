@@ -7,7 +7,7 @@ namespace {
 
 void retain_primary(World& world, int device) {
   DeviceInfo info;
-  require_success(world.mock.open(world.checked_device(device), info));
+  require_success(world.driver.open(world.checked_device(device), info));
   ContextState& state = world.state_of(World::primary(device));
   state.active = true;
   ++state.references;
@@ -28,9 +28,8 @@ void destroy_context(World& world, Context context) {
   };
   mock.pause_faults(true);
   mock.wait_for_device(state.device);
-  drop_all(world.blocks, &MockDriver::free, "a block that was left to the end of its context");
-  drop_all(world.events, &MockDriver::destroy_event,
-           "an event that was left to the end of its context");
+  drop_all(world.blocks, &MockDriver::free, kBlockOfContext);
+  drop_all(world.events, &MockDriver::destroy_event, kEventOfContext);
   drop_all(world.streams, &MockDriver::destroy_stream);
   mock.pause_faults(false);
   state.active = false;
@@ -129,11 +128,15 @@ Result cuDevicePrimaryCtxSetFlags_v2(int device, unsigned flags) {
 
 Result cuCtxCreate_v2(Context* context, unsigned flags, int device) {
   return entry([&](World& world) {
-    // The mock has one legacy stream for each device, so it would see order that is not there.
-    if (world.has_host()) world.unmodelled("cuCtxCreate");
+    // A Host's work is taken to be in the subject's context. The mock has one legacy stream for
+    // each device, so with two contexts it would see order that is not there.
+    const auto is_here = [&](const ContextState& other) { return other.device == device; };
+    if (world.has_host() && std::ranges::count_if(world.contexts, is_here) > 1)
+      world.unmodelled("a second cuCtxCreate on one device");
+    world.note_dependence();
     Context& result = pointee(context);
     DeviceInfo info;
-    require_success(world.mock.open(world.checked_device(device), info));
+    require_success(world.driver.open(world.checked_device(device), info));
     result = World::context_at(world.contexts.size());
     world.contexts.push_back({.device = device, .active = true, .flags = flags});
     push_context(result);
@@ -208,9 +211,9 @@ Result cuCtxGetId(Context context, std::uint64_t* id) {
 }
 
 Result cuCtxSynchronize_v2(Context context) {
-  return entry([&](World& world) {
-    return world.mock.synchronize_device(world.device_of(or_current(context)));
-  });
+  return after_host_functions(entry([&](World& world) {
+    return world.driver.synchronize_device(world.device_of(or_current(context)));
+  }));
 }
 
 Result cuCtxSynchronize() { return cuCtxSynchronize_v2(Context::none); }

@@ -50,8 +50,12 @@ Result transfer(const Copy& copy, Side from, Side to, Stream stream, Mode mode) 
     const bool from_host = is_on_host(world, copy.from, from);
     const bool to_host = is_on_host(world, copy.to, to);
     // Between devices even the synchronous calls return at once.
-    if (!from_host && !to_host)
-      return world.mock.copy_between_devices(queue.device, copy, queue.stream);
+    if (!from_host && !to_host) {
+      return world.host.mirror != nullptr
+                 ? world.driver.copy(queue.device, copy, queue.stream)
+                 : world.mock.copy_between_devices(queue.device, copy, queue.stream);
+    }
+    world.require_no_gpu("a copy to or from the host");
     if (from_host && to_host) {
       std::memmove(host_pointer(copy.to), host_pointer(copy.from), copy.bytes);
     } else if (to_host) {
@@ -82,6 +86,7 @@ Result set_elements(Address address, Element value, std::size_t count, Stream st
       std::fill_n(reinterpret_cast<Element*>(host_pointer(address)), count, value);
       return Result::success;
     }
+    world.require_no_gpu("cuMemset");
     return world.mock.write(queue.device, address, bytes, std::as_bytes(std::span(&value, 1)),
                             queue.stream);
   });

@@ -36,7 +36,10 @@ Result cuDriverGetVersion(int* version) {
 }
 
 Result cuDeviceGetCount(int* count) {
-  return entry([&](World& world) { pointee(count) = world.mock.device_count(); });
+  return entry([&](World& world) {
+    world.note_dependence();
+    pointee(count) = world.mock.device_count();
+  });
 }
 
 Result cuDeviceGet(int* device, int ordinal) {
@@ -69,6 +72,7 @@ Result cuDeviceGetUuid_v2(Uuid* uuid, int device) {
 Result cuDeviceTotalMem_v2(Bytes* bytes, int device) {
   return entry([&](World& world) {
     world.checked_device(device);
+    world.note_dependence();
     pointee(bytes) = world.mock.config().capacity_bytes + world.mock.config().unusable_bytes;
   });
 }

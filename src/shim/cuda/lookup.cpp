@@ -1,9 +1,11 @@
 // Finding entry points by name, errors as text, and the driver's remaining odds and ends.
 #include <dlfcn.h>
 
-#include <algorithm>
+#include <filesystem>
+#include <set>
 #include <string_view>
 
+#include "oracle/run/unmodelled.h"
 #include "shim/cuda/world.h"
 #include "shim/errors.h"
 
@@ -33,14 +35,16 @@ constexpr auto kExported = std::to_array<std::string_view>({
 });
 #undef VMMREF_STUB
 
+std::filesystem::path file_with(const void* address) {
+  Dl_info info{};
+  return dladdr(address, &info) != 0 ? info.dli_fname : "the program";
+}
+
 void* own_symbol(const std::string& name) {
-  static void* const self = [] {
-    Dl_info info{};
-    dladdr(reinterpret_cast<void*>(&first_version_of), &info);
-    return dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  }();
+  static void* const self = dlopen(file_with(&kExported).c_str(), RTLD_LAZY | RTLD_NOLOAD);
   // A miss is routine here. In dlsym it would be slow, and show in the caller's next dlerror().
-  return std::ranges::count(kExported, name) != 0 ? dlsym(self, name.c_str()) : nullptr;
+  static const auto* const names = new std::set(kExported.begin(), kExported.end());
+  return names->contains(name) ? dlsym(self, name.c_str()) : nullptr;
 }
 
 void* find_entry_point(const std::string& name, int version, bool per_thread) {
@@ -87,9 +91,14 @@ Result cuGetProcAddress(const char* name, void** function, int version, std::uin
 
 Result cuGetExportTable(const void** table, const Uuid* /*id*/) {
   if (table != nullptr) *table = nullptr;
+  const std::filesystem::path caller = file_with(__builtin_return_address(0));
+  const std::string scripts = file_with(&kExported).parent_path() / "cuda13";
   return vmmref_shim_unmodelled(
-      "cuGetExportTable: NVIDIA's own runtime is in the program, most likely linked statically, "
-      "and cannot run here; link with -cudart shared");
+      (kForeignRuntime + caller.filename().string() +
+       ", which has no symbols by which to redirect it. Use a build that is not stripped, or link "
+       "it with -cudart shared, or with -L" +
+       scripts + " (or cuda12) before NVIDIA's folders")
+          .c_str());
 }
 
 Result cuGetErrorName(Result result, const char** name) {

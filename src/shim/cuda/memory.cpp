@@ -78,7 +78,7 @@ extern "C" {
 Result cuMemGetInfo_v2(Bytes* free_bytes, Bytes* total_bytes) {
   return entry([&](World& world) {
     Bytes bytes = 0;
-    require_success(world.mock.free_bytes(world.current_device(), bytes));
+    require_success(world.driver.free_bytes(world.current_device(), bytes));
     const MockConfig& config = world.mock.config();
     if (free_bytes != nullptr) *free_bytes = bytes;
     if (total_bytes != nullptr) *total_bytes = config.capacity_bytes + config.unusable_bytes;
@@ -87,7 +87,7 @@ Result cuMemGetInfo_v2(Bytes* free_bytes, Bytes* total_bytes) {
 
 Result cuMemAlloc_v2(Address* address, Bytes bytes) {
   return entry([&](World& world) {
-    const Result result = world.mock.allocate(world.current_device(), bytes, pointee(address));
+    const Result result = world.driver.allocate(world.current_device(), bytes, pointee(address));
     if (result == Result::success) world.blocks[*address] = {bytes, World::current_context()};
     return result;
   });
@@ -109,7 +109,7 @@ Result cuMemFree_v2(Address address) {
     if (address == 0) return Result::success;
     const std::optional<Located> found = world.mock.locate(address);
     const Result result =
-        world.mock.free(found ? found->device : world.current_device_or_first(), address);
+        world.driver.free(found ? found->device : world.current_device_or_first(), address);
     if (result == Result::success) world.forget_block(address);
     return result;
   });
@@ -147,6 +147,7 @@ Result cuPointerGetAttributes(unsigned count, const PointerAttribute* attributes
 Result cuMemHostAlloc(void** pointer, Bytes bytes, unsigned /*flags*/) {
   return entry([&](World& world) {
     const int device = world.current_device();
+    world.note_dependence();
     pointee(pointer) = nullptr;
     if (bytes == 0) return;
     require(bytes <= TiB && posix_memalign(pointer, kHostAlignment, bytes) == 0,
@@ -163,6 +164,7 @@ Result cuMemFreeHost(void* pointer) {
     const auto block = world.host_blocks.find(reinterpret_cast<Address>(pointer));
     world.expect(block != world.host_blocks.end() && block->second.allocated,
                  "cuMemFreeHost: the address did not come from cuMemHostAlloc");
+    world.require_no_gpu("cuMemFreeHost");
     world.mock.wait_for_device(block->second.device);
     world.host_blocks.erase(block);
     std::free(pointer);
@@ -177,6 +179,7 @@ Result cuMemHostRegister_v2(Address address, Bytes bytes, unsigned /*flags*/) {
                 (next == world.host_blocks.end() || next->first >= address + bytes),
             kHostAlreadyRegistered);
     const int device = world.current_device();
+    world.note_dependence();
     world.host_blocks[address] = {bytes, device, false};
   });
 }

@@ -9,6 +9,7 @@ namespace {
 
 Result allocate_from(World& world, Pool pool, Bytes bytes, const Queue& queue, Address& address) {
   PoolState& state = world.state_of(pool);
+  world.require_no_gpu("cuMemAllocAsync");
   address = 0;
   if (bytes == 0) return Result::success;
   if (state.max_bytes != 0 && bytes > state.max_bytes - state.used_bytes)
@@ -67,6 +68,7 @@ Result cuMemFreeAsync(Address address, Stream stream) {
   return entry([&](World& world) {
     const Queue queue = world.queue_of(stream);
     if (address == 0) return Result::success;
+    world.require_no_gpu("cuMemFreeAsync");
     const Result result = world.mock.free_async(queue.device, queue.stream, address);
     if (result == Result::success) world.forget_block(address);
     return result;
@@ -80,6 +82,7 @@ Result cuMemPoolCreate(Pool* pool, const PoolProperties* properties) {
     const int device = world.device_at(properties->location, "cuMemPoolCreate");
     world.expect(properties->type == kAllocationPinned, "cuMemPoolCreate: the type is not pinned");
     require((properties->handle_types & kHandleFabric) == 0, Result::not_permitted);
+    world.note_dependence();
     pointee(pool) = World::pool_at(world.pools.size());
     world.pools.push_back({.device = device, .max_bytes = properties->max_bytes});
   });
@@ -131,6 +134,7 @@ Result cuMemPoolGetAttribute(Pool pool, PoolAttribute attribute, void* value) {
 Result cuMemPoolSetAttribute(Pool pool, PoolAttribute attribute, const void* value) {
   return entry([&](World& world) {
     PoolState& state = world.state_of(pool);
+    world.note_dependence();
     if (int* on = reuse_switch(state, attribute)) {
       *on = pointee(static_cast<const int*>(value));
       return;

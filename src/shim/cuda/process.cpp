@@ -68,7 +68,6 @@ Result run_entry(Needs needs, Result (*body)(const void*, World&), const void* c
     self.standalone = std::make_unique<Standalone>();
     self.world = std::make_unique<World>(*self.standalone);
   }
-  if (self.world->host.entries != nullptr) ++*self.world->host.entries;
   if (needs == Needs::initialisation && !self.world->initialised) return kNotInitialized;
   const Result result = run_body(*self.world, body, closure);
   if (self.standalone) self.standalone->update_record();
@@ -86,6 +85,16 @@ ThreadState* vmmref_shim_thread() {
 
 Result vmmref_shim_unmodelled(const char* what) {
   return entry([&](World& world) { world.unmodelled(what); }, Needs::nothing);
+}
+
+int vmmref_shim_device_count() {
+  int count = 0;
+  const auto ask = [&](World& world) {
+    world.note_dependence();
+    count = world.mock.device_count();
+  };
+  std::ignore = entry(ask, Needs::nothing);
+  return count;
 }
 
 Result vmmref_shim_launch(const char* name) {

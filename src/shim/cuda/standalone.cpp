@@ -1,63 +1,24 @@
 #include "shim/cuda/standalone.h"
 
-#include <sys/file.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstdio>
-#include <cstdlib>
+#include <utility>
 
 namespace vmmref::shim {
 namespace {
 
-[[noreturn]] void reject_setting(const char* variable) {
-  std::fprintf(stderr, "vmmref: the stand-ins for CUDA cannot use this %s\n", variable);
-  std::_Exit(2);
-}
-
-std::uint64_t setting(const char* variable, std::uint64_t unset, std::uint64_t least,
-                      std::uint64_t most) {
-  const char* text = std::getenv(variable);
-  const std::optional<std::uint64_t> value = text == nullptr ? unset : parse_count(text);
-  if (!value || *value < least || *value > most) reject_setting(variable);
-  return *value;
-}
-
-MockConfig config_from_environment() {
+MockConfig config_for(const Recording& recording) {
   MockConfig config;
-  config.devices = static_cast<int>(setting(kDevicesVariable, 1, 1, kMostDevices));
-  config.capacity_bytes = setting(kCapacityVariable, config.capacity_bytes, 0, 1024 * TiB);
+  config.devices = static_cast<int>(recording.setting(kDevicesVariable, 1, 1, kMostDevices));
+  config.capacity_bytes =
+      recording.setting(kCapacityVariable, config.capacity_bytes, 0, 1024 * TiB);
   return config;
-}
-
-RunRecord* create_record() {
-  const char* folder = std::getenv(kRecordsVariable);
-  if (folder == nullptr) return nullptr;
-  std::string path = std::string(folder) + "/XXXXXX";
-  const int file = mkstemp(path.data());
-  if (file < 0 || ftruncate(file, sizeof(RunRecord)) != 0) reject_setting(kRecordsVariable);
-  // The mapping keeps the lock, which so tells `run` whether this process is still there.
-  flock(file, LOCK_EX);
-  void* memory = mmap(nullptr, sizeof(RunRecord), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  close(file);
-  if (memory == MAP_FAILED) reject_setting(kRecordsVariable);
-  madvise(memory, sizeof(RunRecord), MADV_DONTFORK);
-  auto* record = static_cast<RunRecord*>(memory);
-  record->process = getpid();
-  return record;
 }
 
 }  // namespace
 
-Standalone::Standalone() : mock_(config_from_environment()), record_(create_record()) {
-  const char* faults = std::getenv(kFaultsVariable);
-  for (std::string_view rest = faults == nullptr ? "" : faults; !rest.empty();) {
-    const std::string_view item = rest.substr(0, rest.find(','));
-    const std::optional<Fault> fault = parse_fault(item);
-    if (!fault) reject_setting(kFaultsVariable);
-    mock_.inject(*fault);
-    rest.remove_prefix(std::min(rest.size(), item.size() + 1));
-  }
+Standalone::Standalone() : mock_(config_for(recording_)) {
+  for (const Fault& fault : recording_.faults()) mock_.inject(fault);
+  mock_.observe([this](const CallRecord& call) { calls_.push_back(call); });
 }
 
 void Standalone::update_record() {
@@ -69,11 +30,18 @@ void Standalone::update_record() {
       (note.kind == Note::Kind::race ? record_->races : record_->misuse).add(note.text);
     }
   }
-  if (record_ == nullptr) return;
-  record_->counts = mock_.call_counts();
-  for (int device = 0; device < mock_.device_count(); ++device) {
-    record_->ledgers.at(device) = mock_.ledger(device);
+  for (const CallRecord& call : std::exchange(calls_, {})) {
+    recording_.see(call.call, call.injected);
+    if (record_ == nullptr || !call.injected) continue;
+    const std::optional<Located> block = mock_.locate(call.address);
+    record_->add_stuck(call.call,
+                       call.call == Call::release         ? mock_.size_of(call.memory)
+                       : call.call == Call::free && block ? block->mapping.bytes
+                                                          : call.bytes,
+                       block ? block->range.end - block->range.begin : 0);
   }
+  for (int device = 0; record_ != nullptr && device < mock_.device_count(); ++device)
+    record_->ledgers.at(device) = mock_.ledger(device);
 }
 
 void Standalone::add_unmodelled(const std::string& what) {

@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "shim/run_record.h"
+#include "shim/recording.h"
 
 namespace vmmref::shim {
 
@@ -26,8 +26,11 @@ class Standalone {
   std::string unfinished_business() const;
 
  private:
+  Recording recording_{"mock"};
+  RunRecord* record_ = recording_.record();
   MockDriver mock_;
-  RunRecord* record_;
+  /// Since the record was last updated.
+  std::vector<CallRecord> calls_;
   std::set<std::string> unmodelled_;
 };
 

@@ -23,23 +23,15 @@ int device_of_event(World& world, Event event) {
 }
 
 Result poll_event(World& world, Event event) {
-  const Result result = world.mock.query_event(device_of_event(world, event), event);
+  const Result result = world.driver.query_event(device_of_event(world, event), event);
   if (result == Result::not_ready && has_waited(world, world.event_polls, event))
     world.mock.finish_event(event);
   return result;
 }
 
-StreamInfo info_about(World& world, Stream stream) {
-  const Queue queue = world.queue_of(stream);
-  const std::optional<StreamInfo> info = world.mock.stream_info(queue.device, queue.stream);
-  if (info) return *info;
-  world.mock.add_note({Note::Kind::misuse, "a question about a stream that does not exist"});
-  throw Refusal{Result::invalid_handle};
-}
-
 /// The Host's streams and the default ones have no entry.
 StreamState state_of_stream(World& world, Stream stream) {
-  const StreamInfo info = info_about(world, stream);
+  const StreamInfo info = world.info_about(stream);
   if (const auto own = world.streams.find(stream); own != world.streams.end()) return own->second;
   return {stream <= Stream::per_thread ? World::current_context() : World::primary(info.device)};
 }
@@ -60,7 +52,7 @@ Result cuStreamCreateWithPriority(Stream* stream, unsigned flags, int priority) 
   return entry([&](World& world) {
     require(flags <= kStreamNonBlocking);
     const StreamKind kind = flags == 0 ? StreamKind::blocking : StreamKind::non_blocking;
-    require_success(world.mock.create_stream(world.current_device(), kind, pointee(stream)));
+    require_success(world.driver.create_stream(world.current_device(), kind, pointee(stream)));
     world.streams[*stream] = {World::current_context(),
                               std::clamp(priority, kGreatestPriority, kLeastPriority)};
   });
@@ -73,21 +65,22 @@ Result cuStreamCreate(Stream* stream, unsigned flags) {
 Result cuStreamDestroy_v2(Stream stream) {
   return entry([&](World& world) {
     const Queue queue = world.queue_of(stream);
-    require_success(world.mock.destroy_stream(queue.device, queue.stream));
+    require_success(world.driver.destroy_stream(queue.device, queue.stream));
     world.streams.erase(stream);
   });
 }
 
 Result cuStreamSynchronize(Stream stream) {
-  return entry([&](World& world) {
+  return after_host_functions(entry([&](World& world) {
     const Queue queue = world.queue_of(stream);
-    return world.mock.synchronize_stream(queue.device, queue.stream);
-  });
+    return world.driver.synchronize_stream(queue.device, queue.stream);
+  }));
 }
 
 Result cuStreamQuery(Stream stream) {
   return entry([&](World& world) {
     const Queue queue = world.queue_of(stream);
+    world.require_no_gpu("cuStreamQuery");
     const Result result = world.mock.query_stream(queue.device, queue.stream);
     if (result == Result::not_ready &&
         has_waited(world, world.stream_polls, {queue.device, queue.stream})) {
@@ -101,14 +94,13 @@ Result cuStreamWaitEvent(Stream stream, Event event, unsigned flags) {
   return entry([&](World& world) {
     if (flags != 0) world.unmodelled("cuStreamWaitEvent with flags for stream capture");
     const Queue queue = world.queue_of(stream);
-    return world.mock.wait_event(queue.device, queue.stream, event);
+    return world.driver.wait_event(queue.device, queue.stream, event);
   });
 }
 
 Result cuStreamGetFlags(Stream stream, unsigned* flags) {
   return entry([&](World& world) {
-    pointee(flags) =
-        info_about(world, stream).kind == StreamKind::blocking ? 0 : kStreamNonBlocking;
+    pointee(flags) = world.info_about(stream).kind == StreamKind::blocking ? 0 : kStreamNonBlocking;
   });
 }
 
@@ -117,7 +109,7 @@ Result cuStreamGetPriority(Stream stream, int* priority) {
 }
 
 Result cuStreamGetDevice(Stream stream, int* device) {
-  return entry([&](World& world) { pointee(device) = info_about(world, stream).device; });
+  return entry([&](World& world) { pointee(device) = world.info_about(stream).device; });
 }
 
 Result cuStreamGetCtx(Stream stream, Context* context) {
@@ -131,7 +123,7 @@ Result cuStreamGetCtx_v2(Stream stream, Context* context, void** green_context) 
 
 Result cuStreamGetId(Stream stream, std::uint64_t* id) {
   return entry([&](World& world) {
-    const auto device = static_cast<std::uint64_t>(info_about(world, stream).device);
+    const auto device = static_cast<std::uint64_t>(world.info_about(stream).device);
     const Stream named = world.queue_of(stream).stream;
     // Each thread's own stream has an id of its own.
     const std::uint64_t number = named == Stream::per_thread
@@ -144,7 +136,7 @@ Result cuStreamGetId(Stream stream, std::uint64_t* id) {
 // Beginning a capture is not modelled, so none is ever under way.
 Result cuStreamIsCapturing(Stream stream, int* status) {
   return entry([&](World& world) {
-    info_about(world, stream);
+    world.info_about(stream);
     pointee(status) = 0;
   });
 }
@@ -163,14 +155,14 @@ Result cuEventCreate(Event* event, unsigned flags) {
   return entry([&](World& world) {
     require(flags < 2 * kEventInterprocess);
     require((flags & kEventInterprocess) == 0 || (flags & kEventDisableTiming) != 0);
-    require_success(world.mock.create_event(world.current_device(), pointee(event)));
+    require_success(world.driver.create_event(world.current_device(), pointee(event)));
     world.events[*event] = {World::current_context(), flags};
   });
 }
 
 Result cuEventDestroy_v2(Event event) {
   return entry([&](World& world) {
-    require_success(world.mock.destroy_event(device_of_event(world, event), event));
+    require_success(world.driver.destroy_event(device_of_event(world, event), event));
     world.events.erase(event);
     world.event_polls.erase(event);
   });
@@ -180,7 +172,7 @@ Result cuEventRecordWithFlags(Event event, Stream stream, unsigned flags) {
   return entry([&](World& world) {
     if (flags != 0) world.unmodelled("cuEventRecordWithFlags with flags for stream capture");
     const Queue queue = world.queue_of(stream);
-    require_success(world.mock.record_event(queue.device, event, queue.stream));
+    require_success(world.driver.record_event(queue.device, event, queue.stream));
     world.events[event].recorded = true;
   });
 }
@@ -194,9 +186,9 @@ Result cuEventQuery(Event event) {
 }
 
 Result cuEventSynchronize(Event event) {
-  return entry([&](World& world) {
-    return world.mock.synchronize_event(device_of_event(world, event), event);
-  });
+  return after_host_functions(entry([&](World& world) {
+    return world.driver.synchronize_event(device_of_event(world, event), event);
+  }));
 }
 
 // The mock's work takes no time.

@@ -43,14 +43,14 @@ Result cuMemAddressReserve(Address* base, Bytes bytes, Bytes alignment, Address 
                            std::uint64_t flags) {
   return entry([&](World& world) {
     world.expect(flags == 0, "cuMemAddressReserve: the flags are not 0");
-    return world.mock.reserve(world.current_device_or_first(), bytes, alignment, hint,
-                              pointee(base));
+    return world.driver.reserve(world.current_device_or_first(), bytes, alignment, hint,
+                                pointee(base));
   });
 }
 
 Result cuMemAddressFree(Address base, Bytes bytes) {
   return entry([&](World& world) {
-    return world.mock.free_addresses(world.current_device_or_first(), base, bytes);
+    return world.driver.free_addresses(world.current_device_or_first(), base, bytes);
   });
 }
 
@@ -62,7 +62,7 @@ Result cuMemCreate(Memory* memory, Bytes bytes, const AllocationProperties* prop
     world.expect(flags == 0, "cuMemCreate: the flags are not 0");
     // A probe for what the device lacks, so it is neither counted nor open to faults.
     require((properties->handle_types & kHandleFabric) == 0, Result::not_permitted);
-    const Result result = world.mock.create(device, bytes, pointee(memory));
+    const Result result = world.driver.create(device, bytes, pointee(memory));
     if (result == Result::success)
       world.handles.emplace_hint(world.handles.end(), *memory, *properties);
     return result;
@@ -71,7 +71,11 @@ Result cuMemCreate(Memory* memory, Bytes bytes, const AllocationProperties* prop
 
 Result cuMemRelease(Memory memory) {
   return entry([&](World& world) {
-    const Result result = world.mock.release(device_of_handle(world, memory), memory);
+    const auto retained = world.retained.find(memory);
+    const bool is_retained = retained != world.retained.end();
+    const Result result =
+        (is_retained ? world.mock : world.driver).release(device_of_handle(world, memory), memory);
+    if (is_retained && result == Result::success) world.retained.erase(retained);
     if (!world.mock.device_of(memory)) world.handles.erase(memory);
     return result;
   });
@@ -80,13 +84,13 @@ Result cuMemRelease(Memory memory) {
 Result cuMemMap(Address address, Bytes bytes, Bytes offset, Memory memory, std::uint64_t flags) {
   return entry([&](World& world) {
     world.expect(flags == 0, "cuMemMap: the flags are not 0");
-    return world.mock.map(device_of_handle(world, memory), address, bytes, offset, memory);
+    return world.driver.map(device_of_handle(world, memory), address, bytes, offset, memory);
   });
 }
 
 Result cuMemUnmap(Address address, Bytes bytes) {
   return entry([&](World& world) {
-    return world.mock.unmap(device_of_mapping(world, address), address, bytes);
+    return world.driver.unmap(device_of_mapping(world, address), address, bytes);
   });
 }
 
@@ -100,7 +104,10 @@ Result cuMemSetAccess(Address address, Bytes bytes, const AccessDescriptor* desc
       world.expect(protection == Protection::none || protection == Protection::read ||
                        protection == Protection::read_write,
                    "cuMemSetAccess: the flags name no protection");
-      const Result result = world.mock.protect(device, address, bytes, protection);
+      const bool is_full = protection == Protection::read_write;
+      if (!is_full) world.require_no_gpu("cuMemSetAccess without write access");
+      const Result result = is_full ? world.driver.set_access(device, address, bytes)
+                                    : world.mock.protect(device, address, bytes, protection);
       if (result != Result::success) return result;
     }
     return Result::success;
@@ -116,7 +123,10 @@ Result cuMemGetAccess(std::uint64_t* flags, const Location* location, Address ad
 }
 
 Result cuMemRetainAllocationHandle(Memory* memory, Address address) {
-  return entry([&](World& world) { return world.mock.retain(address, pointee(memory)); });
+  return entry([&](World& world) {
+    require_success(world.mock.retain(address, pointee(memory)));
+    if (world.host.mirror != nullptr) world.retained.insert(*memory);
+  });
 }
 
 Result cuMemGetAllocationPropertiesFromHandle(AllocationProperties* properties, Memory memory) {

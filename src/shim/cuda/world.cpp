@@ -10,7 +10,10 @@ constexpr std::uintptr_t kFirstPool = 0xb00000;
 
 }  // namespace
 
-World::World(const Host& attached) : host(attached), mock(*attached.mock) {
+World::World(const Host& attached)
+    : host(attached),
+      mock(*attached.mock),
+      driver(attached.mirror != nullptr ? *attached.mirror : mock) {
   for (int device = 0; device < mock.device_count(); ++device) {
     // The host holds each primary context, as a framework does.
     contexts.push_back({.device = device, .active = true, .references = 1});
@@ -36,6 +39,14 @@ void World::unmodelled(const std::string& what) const {
   throw Refusal{Result::not_supported};
 }
 
+void World::require_no_gpu(const char* call) const {
+  if (host.mirror != nullptr) unmodelled(std::string(call) + " in a replay on a GPU");
+}
+
+void World::note_dependence() const {
+  if (host.is_dependent != nullptr) *host.is_dependent = true;
+}
+
 void World::expect(bool condition, const char* misuse) const {
   if (condition) return;
   mock.add_note(
@@ -44,6 +55,7 @@ void World::expect(bool condition, const char* misuse) const {
 }
 
 int World::checked_device(int device) const {
+  if (device != 0) note_dependence();
   require(device >= 0 && device < mock.device_count(), Result::invalid_device);
   return device;
 }
@@ -104,6 +116,14 @@ Queue World::queue_of(Stream stream) {
   // The mock refuses a stream that does not exist, and notes it.
   const std::optional<StreamInfo> info = mock.stream_info(0, stream);
   return {info ? info->device : current_device_or_first(), stream};
+}
+
+StreamInfo World::info_about(Stream stream) {
+  const Queue queue = queue_of(stream);
+  const std::optional<StreamInfo> info = mock.stream_info(queue.device, queue.stream);
+  if (info) return *info;
+  mock.add_note({Note::Kind::misuse, "a question about a stream that does not exist"});
+  throw Refusal{Result::invalid_handle};
 }
 
 const std::pair<const Address, HostBlock>* World::host_block_at(Address address) const {

@@ -1,7 +1,9 @@
 // What libcuda knows beyond the mock, and the frame in which each of its entry points runs.
 #pragma once
 
+#include <future>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -90,6 +92,10 @@ struct World {
   bool has_host() const { return standalone == nullptr; }
   /// Reports our limit, and ends the entry point.
   [[noreturn]] void unmodelled(const std::string& what) const;
+  /// For a call that a mirror cannot pass on to its GPU.
+  void require_no_gpu(const char* call) const;
+  /// As Host::is_dependent says.
+  void note_dependence() const;
   /// Unless `condition` holds, notes misuse and ends the entry point with INVALID_VALUE.
   void expect(bool condition, const char* misuse) const;
   int checked_device(int device) const;
@@ -111,6 +117,7 @@ struct World {
   static void set_current(Context context);
   /// A default stream is that of the current context.
   Queue queue_of(Stream stream);
+  StreamInfo info_about(Stream stream);
   /// The pinned block that holds the address, or null.
   const std::pair<const Address, HostBlock>* host_block_at(Address address) const;
   /// Comes after the mock has freed a block.
@@ -118,6 +125,8 @@ struct World {
 
   Host host;
   MockDriver& mock;
+  /// The mock, or the Host's mirror of it.
+  Testbed& driver;
   Standalone* standalone = nullptr;
   bool initialised = true;
   /// The primary contexts and the default pools come first, by device.
@@ -127,12 +136,19 @@ struct World {
   std::map<Address, BlockState> blocks;
   std::map<Address, HostBlock> host_blocks;
   std::map<Memory, AllocationProperties> handles;
+  /// Under a mirror, which knows nothing of the references that cuMemRetainAllocationHandle gives.
+  std::multiset<Memory> retained;
   std::map<Event, EventState> events;
   std::map<Stream, StreamState> streams;
   /// How often each has been found unfinished.
   std::map<Event, int> event_polls;
   std::map<std::pair<int, Stream>, int> stream_polls;
+  /// Ready once all that were launched have run.
+  std::shared_future<void> host_functions;
 };
+
+/// Passes on the result of a wait, once the host functions that were launched have run.
+Result after_host_functions(Result waited);
 
 enum class Needs { nothing, initialisation };
 

@@ -36,6 +36,9 @@ Result get_properties(char* properties, int device) {
 
 extern "C" {
 
+/// By this, loader/static_runtime.cpp tells the stand-in from NVIDIA's library.
+void vmmref_shim_runtime() {}
+
 Result cudaRuntimeGetVersion(int* version) {
   if (version == nullptr) return remember(Result::invalid_value);
   *version = kRuntimeVersion;

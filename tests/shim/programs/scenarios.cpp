@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -62,6 +63,24 @@ void describe_device() {
   std::printf("%d\n%lu\n", count, total_bytes);
 }
 
+/// The first cannot end until both have been launched.
+void launch_host_functions() {
+  static std::atomic<bool> launched = false;
+  static std::atomic<int> digits = 0;
+  const auto first = [](void*) {
+    launched.wait(false);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    digits = digits * 10 + 1;
+  };
+  show(cuLaunchHostFunc(Stream::legacy, first, nullptr));
+  show(cuLaunchHostFunc(
+      Stream::legacy, [](void*) { digits = digits * 10 + 2; }, nullptr));
+  launched = true;
+  launched.notify_all();
+  show(cuStreamSynchronize(Stream::legacy));
+  std::printf("%d\n", digits.load());
+}
+
 void take_step(std::string_view name) {
   const std::map<std::string_view, void (*)()> steps{
       {"alloc", [] { show(cudaMalloc(&block, 3 * MiB)); }},
@@ -75,6 +94,7 @@ void take_step(std::string_view name) {
       {"kill", [] { std::raise(SIGKILL); }},
       {"race", write_on_two_streams},
       {"threads", allocate_on_threads},
+      {"host-functions", launch_host_functions},
       {"fork", fork_and_wait},
       {"describe", describe_device},
   };

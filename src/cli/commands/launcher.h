@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/commands/commands.h"
+#include "report/run_report.h"
+
+namespace vmmref::cli {
+
+/// Runs the command of `vmmref run`, as often as is wanted. Throws InputError.
+class Launcher {
+ public:
+  /// Changes our own environment to the command's.
+  explicit Launcher(const RunArguments& arguments);
+
+  /// In the user's terminal. A signal goes to the command, and there is still a report.
+  RunReport run(const std::vector<Fault>& faults) const;
+
+  struct Quiet {
+    std::vector<Fault> faults{};
+    /// After this long it is killed.
+    double seconds = 0;
+    bool wants_sites = false;
+  };
+  /// With no input, and its output kept for the report. It takes its children with it, and is
+  /// killed too once interrupted() says so.
+  RunReport run_quietly(const Quiet& how) const;
+
+ private:
+  const RunArguments& arguments_;
+  std::vector<std::string> variables_;
+  std::optional<std::string> gpu_;
+};
+
+}  // namespace vmmref::cli
