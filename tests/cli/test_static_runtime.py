@@ -80,7 +80,7 @@ class StaticRuntime(CommandTest):
 
     def test_a_run_does_not_pass_for_what_it_did_reach(self):
         clean = compile_c(
-            self.folder, "a", "int main() { void* p; cudaMalloc(&p, 1); cudaFree(p); }"
+            self.folder, "a", "int main() { void* p = 0; cudaMalloc(&p, 1); cudaFree(p); }"
         )
         stripped = compile_c(self.folder, "b", "int main() { cudaFree(0); }", "-s")
         self.vmmref("run", "--", clean)

@@ -21,7 +21,8 @@ void require_set_up(const RunResult& run) {
   std::optional<std::string> why;
   if (run.first_error) why = run.first_error->message;
   if (run.first_oom) why = run.first_oom->message;
-  if (run.stats.empty() && !run.violations.empty()) why = run.violations[0].message;
+  if (!run.violations.empty() && (run.stats.empty() || run.violations[0].way == "error"))
+    why = run.violations[0].message;
   if (!why) return;
   throw InputError(fmt::format(
       "the subject's first allocation, of 256 bytes on an empty device, failed: {}. That is a "
