@@ -226,7 +226,7 @@ class LibrarySubject final : public Subject {
     }
     if (has_slipped) return status;
     if (pointer != nullptr || request.bytes == 0) return {};
-    return refusal(request, status.ok() ? "it returned null" : status.message());
+    return refusal(request, status.ok() ? kReturnedNull : status.message());
   }
 
   void configure(const std::string& config) {

@@ -1,7 +1,9 @@
 #include "adapters/python_module.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <optional>
 #include <utility>
 
@@ -75,6 +77,27 @@ void import_dependencies(const std::filesystem::path& file) {
   python_host.load(file.c_str(), 0);
   // The whole module will meet it again.
   exception_told.reset();
+}
+
+void guard_import(const std::filesystem::path& file, const std::function<void()>& load) {
+  static constexpr std::array kCrashes{SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+  static auto& complaint = *new std::string;
+  static constexpr auto kGiveUp = [](int /*signal*/) {
+    if (complaint.empty()) return;
+    std::ignore = write(STDERR_FILENO, complaint.data(), complaint.size());
+    _exit(2);
+  };
+  struct Guard {
+    std::array<void (*)(int), kCrashes.size()> handlers{};
+    ~Guard() {
+      complaint.clear();
+      for (std::size_t i = 0; i < kCrashes.size(); ++i) std::signal(kCrashes.at(i), handlers.at(i));
+    }
+  } guard;
+  complaint = "vmmref: cannot import " + printable(file.string()) + ": it crashed or ended the process\n";
+  std::atexit([] { kGiveUp(0); });
+  for (std::size_t i = 0; i < kCrashes.size(); ++i) guard.handlers.at(i) = std::signal(kCrashes.at(i), kGiveUp);
+  load();
 }
 
 bool python_has_threads() { return python_host.threads() > 1; }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <stdexcept>
 #include <vector>
@@ -28,6 +29,8 @@ bool is_in_python();
 const PythonFunctions& import_module(const std::filesystem::path& file);
 /// Only the import statements with which it starts.
 void import_dependencies(const std::filesystem::path& file);
+/// If `load` crashes or exits, this process says so and exits with 2.
+void guard_import(const std::filesystem::path& file, const std::function<void()>& load);
 /// A fork would lose them.
 bool python_has_threads();
 

@@ -34,6 +34,11 @@ std::filesystem::path support_file(const char* name) {
   throw InputError(std::string(name) + " is missing from " + printable(folder));
 }
 
-StartSetting audit_setting() { return {"LD_AUDIT", support_file("libvmmref_static_runtime.so")}; }
+std::vector<StartSetting> loader_settings(const char* auditor) {
+  return {{"LD_AUDIT", support_file(auditor)},
+          // With an auditor, all libraries get their thread-local storage from this reserve.
+          {"GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=1048576"},
+          {"ASAN_OPTIONS", "verify_asan_link_order=0"}};
+}
 
 }  // namespace vmmref

@@ -14,7 +14,9 @@ std::filesystem::path support_folder();
 /// would only warn, and the program might then reach a real GPU.
 std::filesystem::path support_file(const char* name);
 
-/// What makes a static CUDA runtime reach us.
-StartSetting audit_setting();
+/// It makes a static CUDA runtime reach us.
+inline constexpr const char* kRuntimeAuditor = "libvmmref_static_runtime.so";
+/// What puts this library of ours in LD_AUDIT, and lets sanitizers run beside it.
+std::vector<StartSetting> loader_settings(const char* auditor);
 
 }  // namespace vmmref

@@ -87,6 +87,8 @@ CLI::App* add_replay(CLI::App& app, ReplayArguments& arguments) {
   add_input(*command, arguments.input);
   add_subject(*command, arguments.subject, "--subject");
   add_driver(*command, arguments.driver);
+  command->add_flag("--show-output", arguments.show_output,
+                    "Pass on what the subject prints, to standard error");
   command->add_flag("--thorough", arguments.thorough,
                     "Run the inside checks after every operation, however long the trace");
   command
@@ -211,6 +213,10 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
                        "Fail the K-th such call, or with + every one from then on; may be repeated")
           ->type_name("CALL:K[+]")
           ->allow_extra_args(false);
+  command->add_option("--process", arguments.process, "Fail calls only in the N-th process that uses CUDA")
+      ->type_name("N")
+      ->check(whole_number(1))
+      ->needs(fail);
   CLI::Option* sweep =
       command->add_flag("--sweep", arguments.sweep, "Fail each of its calls, in a run of its own")
           ->excludes(fail);

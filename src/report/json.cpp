@@ -139,7 +139,7 @@ std::string sweep_json(const CommandSweep& sweep) {
   Json groups = Json::array();
   for (const CommandSweep::Group& group : sweep.groups) {
     Json faults = Json::array();
-    for (const Fault& fault : group.faults) faults.push_back(fault_flag(fault));
+    for (const ProcessFault& armed : group.faults) faults.push_back(sweep.flag_of(armed));
     groups.push_back({{"cause", group.cause},
                       {"outcome", group.outcome},
                       {"finding", group.is_finding},

@@ -74,6 +74,14 @@ std::string verdict_lines(const RunReport& report) {
 
 }  // namespace
 
+bool RunReport::has_fired(const ProcessFault& armed) const {
+  for (std::size_t process = 1; process <= calls.size(); ++process) {
+    const bool is_meant = armed.process == 0 || armed.process == process;
+    if (is_meant && calls[process - 1][armed.fault.call] >= armed.fault.nth) return true;
+  }
+  return false;
+}
+
 bool RunReport::has_foreign_runtime() const {
   return std::ranges::any_of(
       unmodelled, [](const auto& each) { return each.first.starts_with(kForeignRuntime); });

@@ -20,6 +20,12 @@ struct Leak {
   Ledger ledger;
 };
 
+struct ProcessFault {
+  Fault fault;
+  /// Counted from 1. 0 is each one.
+  std::size_t process = 0;
+};
+
 struct RunReport {
   int exit_status = 0;
   /// The signal that ended the command, or 0.
@@ -43,8 +49,8 @@ struct RunReport {
   std::vector<std::string> faults_not_fired;
   /// The name of the first, unless the run was on the stand-ins.
   std::optional<std::string> gpu;
-  /// Of each call, the most that one process made.
-  CallCounts most_calls;
+  /// By process, in the order in which they first called CUDA.
+  std::vector<CallCounts> calls;
 
   // For a sweep.
   bool timed_out = false;
@@ -54,7 +60,9 @@ struct RunReport {
   std::string output;
   /// As in RunRecord.
   Ledger stuck;
-  std::vector<Fault> sites;
+  std::vector<std::int64_t> held_by_size;
+  int inner_signal = 0;
+  std::vector<ProcessFault> sites;
   RawStack first_fault;
   std::vector<std::string> modules;
 
@@ -62,6 +70,7 @@ struct RunReport {
   bool failed() const { return exit_status != 0 || signal != 0 || has_findings(); }
   /// A run that has neither failed nor passed has checked nothing, or too little.
   bool passed() const { return !failed() && judged_calls_of_ended != 0 && !has_foreign_runtime(); }
+  bool has_fired(const ProcessFault& armed) const;
   /// Whether a copy of NVIDIA's runtime, which we could not redirect, was used.
   bool has_foreign_runtime() const;
 };

@@ -45,12 +45,27 @@ Ledger further_leak(const RunReport& run, const RunReport& plain) {
     for (const Leak& leak : run.leaks) further.*field += leak.ledger.*field;
     further.*field -= std::min(further.*field, allowed);
   }
+  // A run that ends early may leak one block and never get to a larger one that is always kept.
+  // Amounts that came back together leave a negative figure, and then sizes tell nothing.
+  if (plain.leaks.empty() || run.held_by_size.size() != plain.held_by_size.size()) return further;
+  Bytes other_bytes = 0;
+  for (std::size_t i = 0; i < run.held_by_size.size(); ++i) {
+    if (run.held_by_size[i] < 0 || plain.held_by_size[i] < 0) return further;
+    other_bytes += std::max<std::int64_t>(run.held_by_size[i] - plain.held_by_size[i], 0);
+  }
+  further.held_bytes = other_bytes - std::min(other_bytes, run.stuck.held_bytes);
   return further;
 }
 
-CommandSweep::Group outcome_of(const Fault& fault, const RunReport& run,
+bool has_sanitizer_report(const RunReport& run) {
+  return run.output.find("Sanitizer: ") != std::string::npos ||
+         run.output.find(": runtime error: ") != std::string::npos;
+}
+
+CommandSweep::Group outcome_of(const ProcessFault& armed, const RunReport& run,
                                const CommandSweep& sweep) {
-  if (run.most_calls[fault.call] < fault.nth)
+  const Fault& fault = armed.fault;
+  if (!run.has_fired(armed))
     return {"", "not-reached", false, {}, {"the command did not make this call again"}};
   CommandSweep::Group group;
   const auto note = [&](const char* outcome, const std::string& detail, bool is_finding = true) {
@@ -59,16 +74,20 @@ CommandSweep::Group outcome_of(const Fault& fault, const RunReport& run,
     group.details.push_back(detail);
   };
   const std::string said = last_words(run.output);
+  const int signal = run.signal != 0 || sweep.plain.inner_signal != 0 ? run.signal : run.inner_signal;
   if (run.timed_out) {
     note("hang", fmt::format("it had not ended after {:.0f} s", sweep.patience_seconds));
-  } else if (run.signal != 0) {
-    note("crash", fmt::format("it crashed ({}){}", strsignal(run.signal), said));
+  } else if (signal != 0) {
+    note("crash", fmt::format("it crashed ({}){}", strsignal(signal), said));
+  } else if (has_sanitizer_report(run) && !has_sanitizer_report(sweep.plain)) {
+    note("crash", "a sanitizer reported" + said);
   }
+  const bool died = group.is_finding;
   if (const auto news = news_in(run.misuse, sweep.plain.misuse, fault.call))
     note("misuse", printable(*news));
   if (const auto news = news_in(run.races, sweep.plain.races, fault.call))
     note("race", printable(*news));
-  if (run.signal != 0) return group;
+  if (died) return group;
   const std::string held = ledger_text(further_leak(run, sweep.plain));
   const bool gave_up = run.exit_status != 0 && run.left_early;
   if (!held.empty() && !gave_up) note("leak", "it leaked " + held);
@@ -104,28 +123,29 @@ std::string group_text(const CommandSweep::Group& group, const CommandSweep& swe
       fmt::format("{} ({}): {}\n", group.cause, counted(group.faults.size(), "run"),
                   fmt::join(group.details, "; "));
   if (!group.is_finding)
-    return fmt::format("{}  as with --fail {}\n", head, fault_flag(group.faults[0]));
+    return fmt::format("{}  as with --fail {}\n", head, sweep.flag_of(group.faults[0]));
   return fmt::format("FINDING {}{}  {}\n", head, stack_text(group.stack, "  "),
                      sweep.rerun(group.faults[0]));
 }
 
 }  // namespace
 
-void CommandSweep::add(const Fault& fault, const RunReport& run, const std::vector<Frame>& stack) {
-  Group fresh = outcome_of(fault, run, *this);
+void CommandSweep::add(const ProcessFault& armed, const RunReport& run, const std::vector<Frame>& stack) {
+  Group fresh = outcome_of(armed, run, *this);
   fresh.cause =
-      fmt::format("{}.{}@{}", fresh.outcome, name_of(fault.call), culprit_among(stack, false));
+      fmt::format("{}.{}@{}", fresh.outcome, name_of(armed.fault.call), culprit_among(stack, false));
   fresh.stack = stack;
+  const auto rank = [](const ProcessFault& each) { return std::pair(each.process, each.fault.nth); };
   auto group = std::ranges::find(groups, fresh.cause, &Group::cause);
   if (group == groups.end()) {
     const auto place =
         fresh.is_finding ? groups.begin() + std::ptrdiff_t(findings()) : groups.end();
     group = groups.insert(place, fresh);
-  } else if (fault.nth < group->faults[0].nth) {
+  } else if (rank(armed) < rank(group->faults[0])) {
     group->details = fresh.details;
     group->stack = stack;
   }
-  group->faults.insert(std::ranges::upper_bound(group->faults, fault.nth, {}, &Fault::nth), fault);
+  group->faults.insert(std::ranges::upper_bound(group->faults, rank(armed), {}, rank), armed);
 }
 
 bool CommandSweep::can_be_swept() const {
@@ -162,10 +182,15 @@ std::string CommandSweep::shortfall() const {
   return 2 * unjudged > tried() ? "most runs could not be judged" : "";
 }
 
-std::string CommandSweep::rerun(const Fault& fault) const {
+std::string CommandSweep::flag_of(const ProcessFault& armed) const {
+  return fault_flag(armed.fault) +
+         (plain.calls.size() > 1 ? fmt::format(" --process {}", armed.process) : "");
+}
+
+std::string CommandSweep::rerun(const ProcessFault& armed) const {
   std::string line = "vmmref run";
   for (const std::string& flag : flags) line += " " + shell_word(flag);
-  line += " --fail " + fault_flag(fault) + " --";
+  line += " --fail " + flag_of(armed) + " --";
   for (const std::string& word : command) line += " " + shell_word(word);
   return line;
 }
@@ -182,10 +207,10 @@ std::string sweep_text(const CommandSweep& sweep) {
   if (sweep.can_be_swept()) {
     const bool is_sample = sweep.tried() < sweep.calls;
     text += fmt::format(
-        "\nFailed {} of {} in {:.1f} s{}: {}.\n", sweep.tried(), counted(sweep.calls, "call"),
+        "\nFailed {} of {} in {:.1f} s{}: {}{}.\n", sweep.tried(), counted(sweep.calls, "call"),
         sweep.seconds,
         is_sample ? fmt::format(", a sample within --seconds {}", sweep.budget_seconds) : "",
-        counted(sweep.findings(), "finding"));
+        counted(sweep.findings(), "finding"), sweep.plain.failed() ? ", besides what goes wrong with no fault" : "");
   }
   const std::string shortfall = sweep.shortfall();
   return shortfall.empty() ? text : text + "The sweep is incomplete: " + shortfall + ".\n";

@@ -14,13 +14,13 @@ struct CommandSweep {
     std::string outcome;
     bool is_finding = false;
     /// In the order of their calls.
-    std::vector<Fault> faults{};
+    std::vector<ProcessFault> faults{};
     /// Of the first: what happened, and where the call was made.
     std::vector<std::string> details{};
     std::vector<Frame> stack{};
   };
 
-  void add(const Fault& fault, const RunReport& run, const std::vector<Frame>& stack);
+  void add(const ProcessFault& armed, const RunReport& run, const std::vector<Frame>& stack);
   /// Whether the run with no fault went well enough for others to be compared with it.
   bool can_be_swept() const;
   std::uint64_t tried() const;
@@ -29,7 +29,9 @@ struct CommandSweep {
   /// Why finding nothing would be no pass; empty if it would be one.
   std::string shortfall() const;
   /// A shell command that makes this run alone.
-  std::string rerun(const Fault& fault) const;
+  std::string rerun(const ProcessFault& armed) const;
+  /// What follows --fail there.
+  std::string flag_of(const ProcessFault& armed) const;
 
   std::vector<std::string> command;
   /// Those of `run` that a rerun needs.

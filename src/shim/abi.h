@@ -109,6 +109,12 @@ struct ContextParameters {
   void* graphics;
 };
 
+/// The start of cudaFuncAttributes.
+struct FunctionAttributes {
+  std::array<std::size_t, 3> memory_bytes;
+  int most_threads, registers, ptx_version, binary_version;
+};
+
 struct Dim3 {
   unsigned x, y, z;
 };

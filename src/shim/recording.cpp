@@ -1,9 +1,12 @@
 #include "shim/recording.h"
 
+#include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -18,9 +21,26 @@ namespace {
 /// A fork of this process has no such mapping.
 std::pair<RunRecord*, pid_t> latest_record;
 
-RunRecord* create_record(const char* folder) {
-  std::string path = std::string(folder) + "/XXXXXX";
-  const int file = mkstemp(path.data());
+void note_crashes() {
+  struct sigaction action {};
+  action.sa_handler = [](int signal) {
+    if (latest_record.second == getpid()) latest_record.first->signal = signal;
+    raise(signal);
+  };
+  action.sa_flags = static_cast<int>(SA_RESETHAND);
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) {
+    struct sigaction old {};
+    if (sigaction(signal, nullptr, &old) == 0 && old.sa_handler == SIG_DFL)
+      sigaction(signal, &action, nullptr);
+  }
+}
+
+RunRecord* create_record(const std::string& folder, std::uint64_t& number) {
+  int file = -1;
+  do {
+    const std::string path = folder + "/" + std::to_string(++number);
+    file = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  } while (file < 0 && errno == EEXIST);
   if (file < 0 || ftruncate(file, sizeof(RunRecord)) != 0) reject_setting(kRecordsVariable);
   // The mapping keeps the lock, which so tells `run` whether this process is still there.
   flock(file, LOCK_EX);
@@ -45,8 +65,10 @@ RunRecord* create_record(const char* folder) {
 Recording::Recording(std::string_view driver) {
   const char* chosen = std::getenv(kDriverVariable);
   is_meant_ = driver == (chosen != nullptr ? chosen : "mock");
-  if (const char* folder = variable(kRecordsVariable)) record_ = create_record(folder);
-  wants_sites_ = setting(kSitesVariable, 0, 0, 1) == 1;
+  if (const char* folder = variable(kRecordsVariable)) record_ = create_record(folder, number_);
+  const std::uint64_t sweep = setting(kSweepVariable, 0, 0, 2);
+  if (sweep != 0 && record_ != nullptr) note_crashes();
+  wants_sites_ = sweep == 2;
 }
 
 const char* Recording::variable(const char* name) const {
@@ -64,6 +86,8 @@ std::uint64_t Recording::setting(const char* name, std::uint64_t unset, std::uin
 
 std::vector<Fault> Recording::faults() const {
   std::vector<Fault> faults;
+  const std::uint64_t chosen = setting(kProcessVariable, 0, 0, UINT64_MAX);
+  if (chosen != 0 && chosen != number_) return faults;
   const char* text = variable(kFaultsVariable);
   for (std::string_view rest = text == nullptr ? "" : text; !rest.empty();) {
     const std::string_view item = rest.substr(0, rest.find(','));

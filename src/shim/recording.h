@@ -27,6 +27,7 @@ class Recording {
   /// False where the settings are for the other driver.
   bool is_meant_;
   RunRecord* record_ = nullptr;
+  std::uint64_t number_ = 0;
   bool wants_sites_ = false;
   std::set<std::size_t> stack_hashes_;
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <string_view>
 
 #include "oracle/isolate/stack_walk.h"
@@ -16,9 +17,11 @@ namespace vmmref::shim {
 
 /// "mock", which is the default, or "cuda": which of the two the other variables are for.
 inline constexpr const char* kDriverVariable = "VMMREF_RUN_DRIVER";
-/// 1 to fill in RunRecord::sites.
-inline constexpr const char* kSitesVariable = "VMMREF_RUN_SITES";
-/// The folder for the records.
+/// 1 in a sweep, and 2 to fill in RunRecord::sites as well.
+inline constexpr const char* kSweepVariable = "VMMREF_RUN_SWEEP";
+/// Unless 0, only the process that is this one to call CUDA meets the faults.
+inline constexpr const char* kProcessVariable = "VMMREF_RUN_PROCESS";
+/// The folder for the records. They are named 1, 2 and so on, as they come.
 inline constexpr const char* kRecordsVariable = "VMMREF_MOCK_RECORDS";
 /// In bytes.
 inline constexpr const char* kCapacityVariable = "VMMREF_MOCK_CAPACITY";
@@ -78,6 +81,10 @@ struct RunRecord {
   Messages unmodelled;
   Messages excused;
   bool returned_from_main;
+  /// Of a crash in a sweep, which a wrapper around the process would hide.
+  int signal;
+  /// The ledgers' held bytes by a hash of each amount, to tell one leak from another.
+  std::array<std::int64_t, 61> held_by_size;
   /// What the calls that were made to fail would have given back.
   Ledger stuck;
   RawStack first_fault;
@@ -88,6 +95,14 @@ struct RunRecord {
   };
   std::array<Site, 4096> sites;
   ModuleTable modules;
+
+  /// Comes after each change of the ledgers.
+  void sort_held_bytes() {
+    std::int64_t change = 0;
+    for (const Ledger& ledger : ledgers) change += static_cast<std::int64_t>(ledger.held_bytes);
+    for (const std::int64_t bytes : held_by_size) change -= bytes;
+    held_by_size.at(static_cast<std::size_t>(std::abs(change)) % held_by_size.size()) += change;
+  }
 
   /// A call on so many bytes, in a reservation of that size, was made to fail.
   void add_stuck(Call call, Bytes bytes, Bytes reservation_bytes) {

@@ -91,6 +91,18 @@ def init(config): asked.put(1), asked.join()
         )
         self.assertEqual(finding["cause"], "failure-atomic.error@forget")
 
+    def test_so_has_one_from_a_destructor_and_one_that_passes_for_an_oom(self):
+        text = PLAIN + "class Block:\n    def __del__(self): live[0]\ndef free(*_): Block()\n"
+        self.assertIn("KeyError: 0; raised in Block.__del__", self.violation(text)["message"])
+        text = PLAIN.replace("    pointer = c", "    if not live.pop('ready', 0): live['ready'] = [].remove(live.update(ready=1))\n    pointer = c")
+        self.assertIn("ValueError: list.remove", self.violation(text)["message"])
+
+    def test_what_it_prints_is_shown_on_request(self):
+        subject = self.module(PLAIN + "def trim(device): print('trimming')\n")
+        command = ("replay", self.program("trim\n"), "--subject", subject)
+        self.assertEqual(self.vmmref(*command)[1], "")
+        self.assertIn("trimming", self.vmmref(*command, "--show-output")[1])
+
     def test_a_slip_in_alloc_is_an_error_and_a_refusal_is_an_oom(self):
         for body, words in [
             ("return undefined", "NameError"),
@@ -142,6 +154,10 @@ def stats(device): return [sum(block[1] for block in blocks(device))] * 2
             ("def alloc(:", "SyntaxError"),
             ("raise SystemExit(0)", "SystemExit"),
             ("raise ValueError('\\x1b[2J')", "ValueError"),
+            ("import ctypes; ctypes.string_at(8)", "it crashed or ended the process"),
+            ("import ctypes; ctypes.CDLL(None).exit(1)", "it crashed or ended the process"),
+            ("import os; os._exit(0)", "it crashed or ended the process"),
+            (PLAIN + "def resize(*_): int('x')", "first resize"),
             ("def alloc(): pass", "has no function named free"),
             (PLAIN + "alloc(256, 0, 0); undefined", "NameError"),
             (PLAIN.encode("utf-16"), "cannot import"),

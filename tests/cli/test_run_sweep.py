@@ -12,6 +12,7 @@ from cuda_programs import compile_c, stand_in_runtime
 # Each word among its arguments turns on one mistake.
 POOL = r"""
 static char** words;
+static int failures;
 static int has(const char* word) {
   for (char** each = words; *each; ++each) if (!strcmp(*each, word)) return 1;
   return 0;
@@ -19,13 +20,14 @@ static int has(const char* word) {
 static void pair(void) {
   void *a, *b;
   if (cudaMalloc(&a, MIB)) return;
-  if (cudaMalloc(&b, 2 * MIB)) { if (!has("leak")) cudaFree(a); return; }
+  if (cudaMalloc(&b, 2 * MIB)) { ++failures; if (!has("leak")) cudaFree(a); return; }
   cudaFree(a), cudaFree(b);
 }
 static void fence(void) {
   void* event = (void*)8;
   if (cudaEventCreate(&event) && !has("misuse")) {
     if (has("crash")) abort();
+    if (has("report")) fputs("SUMMARY: AddressSanitizer: heap-use-after-free\n", stderr), exit(1);
     if (has("hang")) pause();
     return;
   }
@@ -43,6 +45,7 @@ int main(int argc, char** argv) {
   for (int i = has("long") ? 3000 : 3; i != 0; --i) pair();
   fence();
   if (has("exit")) give_up();
+  if (has("late") && !failures) cudaMalloc(&kept, 8 * MIB);
   return has("fail");
 }
 """
@@ -98,6 +101,24 @@ class Sweep(CommandTest):
         report = self.sweep("keep")
         self.assertEqual((self.findings(report), len(report["without_fault"]["leaks"])), ({}, 1))
         self.assertEqual(list(self.findings(self.sweep("keep", "leak"))), ["leak.cuMemAlloc@pair"])
+
+    def test_a_block_that_is_always_kept_hides_no_smaller_leak(self):
+        self.assertEqual(list(self.findings(self.sweep("late", "leak"))), ["leak.cuMemAlloc@pair"])
+
+    def test_a_crash_shows_behind_a_wrapper_and_a_sanitizer(self):
+        crash = {"crash.cuEventCreate@fence": ["cuEventCreate:1"]}
+        self.assertEqual(self.findings(self.sweep("report")), crash)
+        command = ("run", "--sweep", "--json", "--", "sh", "-c", '"$0" crash; true', self.pool)
+        self.assertEqual(self.findings(json.loads(self.vmmref(*command, status=1)[0])), crash)
+
+    def test_each_process_has_its_turn(self):
+        command = ("--", "sh", "-c", '"$0" exit && "$0" crash', self.pool)
+        report = json.loads(self.vmmref("run", "--sweep", "--json", *command, status=1)[0])
+        self.assertEqual(report["calls"], report["without_fault"]["driver_calls"])
+        flag = "cuEventCreate:1 --process 2"
+        self.assertEqual(self.findings(report), {"crash.cuEventCreate@fence": [flag]})
+        self.vmmref("run", "--fail", *flag.split(), *command, status=1)
+        self.vmmref("run", "--fail", "cuEventCreate:1", "--process", 1, *command)
 
     def test_to_exit_with_an_error_is_no_finding(self):
         group = next(

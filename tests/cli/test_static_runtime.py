@@ -7,17 +7,19 @@ import subprocess
 import sys
 import unittest
 
-from command import CommandTest
+from command import IS_SANITIZED, CommandTest
 from cuda_programs import STATIC_RUNTIME, compile_c, needs_static_runtime
 
 LEAK = "int main() { void* p; return cudaMalloc(&p, 3 * MIB); }"
 KERNEL = """
+#include <thrust/device_vector.h>
 __global__ void set(int* p) { *p = 1; }
 int* early;
 cudaError_t before_main = cudaMalloc(&early, 1 << 20);
 int main() {
   cudaDeviceProp properties;
   cudaGetDeviceProperties(&properties, 0);
+  thrust::device_vector<int> filled(1000, 1);
   set<<<1, 1>>>(early);
   return before_main != cudaSuccess || cudaDeviceSynchronize() || properties.warpSize != 32;
 }
@@ -53,7 +55,7 @@ class StaticRuntime(CommandTest):
         self.assertEqual(self.leaked("./a.out"), [1])
 
     def test_a_program_is_reached_wherever_it_is_loaded_and_whoever_starts_it(self):
-        for flags in ([], ["-no-pie", "-Wl,--gc-sections"]):
+        for flags in ([], ["-no-pie", "-Wl,--gc-sections"], *[["-fsanitize=leak"]] * (not IS_SANITIZED)):
             program = compile_c(self.folder, "leak", LEAK, *flags)
             self.assertEqual(self.leaked("sh", "-c", '"$0"', program), [3])
 

@@ -23,6 +23,7 @@ SLIPS = (
     ImportError,
     LookupError,
     NameError,
+    NotImplementedError,
     RecursionError,
     TypeError,
     ZeroDivisionError,
@@ -40,7 +41,7 @@ def nothing(_result: Any) -> int:
 
 
 def number(result: Any) -> int:
-    return 0 if result is None else operator.index(result)
+    return 0 if result is None else operator.index(getattr(result, "value", result) or 0)
 
 
 def words(result: Any) -> int:
@@ -118,6 +119,13 @@ def tell_exception(error: BaseException, name: str) -> None:
     COMMAND.vmmref_python_raise(to_c(text), not frames or isinstance(error, SLIPS))
 
 
+def tell_unraisable(event: Any) -> None:
+    """As from a __del__. One that passes on the driver's error is no fault of the call's."""
+    sys.__unraisablehook__(event)
+    if isinstance(event.exc_value, SLIPS):
+        tell_exception(event.exc_value, "a destructor")
+
+
 def export(name: str, function: Callable[..., Any]) -> None:
     parameters, convert, further = SIGNATURES[name]
     count = len(parameters)
@@ -163,6 +171,9 @@ def load(path: bytes, is_whole: int) -> None:
     # Standard output is for the report.
     report = os.dup(1)
     os.dup2(2, 1)
+    # The command hears of the C library's exit.
+    end_at_once = os._exit
+    vars(os)["_exit"] = ctypes.CDLL(None).exit
     try:
         module = execute(os.fsdecode(path), bool(is_whole))
         for name in SIGNATURES:
@@ -176,7 +187,7 @@ def load(path: bytes, is_whole: int) -> None:
             frames = frames.tb_next
         lines = traceback.format_exception(type(error), error, frames)
         COMMAND.vmmref_python_raise(to_c("".join(lines)), True)
-    sys.stdout.flush()
+    vars(os)["_exit"] = end_at_once
     ctypes.CDLL(None).fflush(None)
     os.dup2(report, 1)
     os.close(report)
@@ -195,6 +206,7 @@ def main() -> None:
             signal.signal(each, signal.SIG_DFL)
     arguments = [b"vmmref", *map(os.fsencode, sys.argv[1:])]
     del sys.argv[1:]
+    sys.unraisablehook = tell_unraisable
     hooks = CFUNCTYPE(None, c_char_p, c_int)(load), CFUNCTYPE(c_int)(count_threads)
     COMMAND.vmmref_python_attach(*hooks)
     # The module's exit handlers would find no device.

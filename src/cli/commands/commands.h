@@ -42,6 +42,7 @@ struct ReplayArguments {
   SubjectArguments subject;
   std::string driver = "mock";
   bool thorough = false;
+  bool show_output = false;
   bool json = false;
   std::optional<std::string> export_snapshot;
 };
@@ -109,6 +110,8 @@ int regression(const RegressionArguments& arguments);
 struct RunArguments {
   std::optional<std::string> capacity;
   std::vector<std::string> faults;
+  /// Which one meets the faults; 0 for each.
+  std::size_t process = 0;
   int devices = 1;
   std::string driver = "mock";
   bool sweep = false;

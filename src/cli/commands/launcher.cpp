@@ -18,17 +18,15 @@
 namespace vmmref::cli {
 namespace {
 
-void preload(std::initializer_list<const char*> libraries) {
+void preload(const char* auditor, std::initializer_list<const char*> libraries) {
   const std::string folder = support_folder();
   // Only a full path beats a program's RPATH, but in LD_PRELOAD a space would split it.
   const bool has_space = folder.find(' ') != std::string::npos;
-  std::vector<StartSetting> settings;
+  std::vector<StartSetting> settings = loader_settings(auditor);
   for (const char* library : libraries) {
     const std::string path = support_file(library);
     settings.push_back({"LD_PRELOAD", has_space ? basename(library) : path});
   }
-  // Or else a program built with AddressSanitizer refuses to start after a preloaded library.
-  settings.push_back({"ASAN_OPTIONS", "verify_asan_link_order=0"});
   add_to_environment(settings);
 }
 
@@ -42,7 +40,8 @@ std::string name_of_first_gpu() {
 }
 
 Launch launch_of(const RunArguments& arguments, std::vector<std::string> variables,
-                 const RecordFolder& folder, const std::vector<Fault>& faults) {
+                 const RecordFolder& folder, const std::vector<Fault>& faults, std::size_t process) {
+  variables.push_back(fmt::format("{}={}", shim::kProcessVariable, process));
   std::string list;
   for (const Fault& fault : faults) list += fault_flag(fault) + ",";
   variables.push_back(fmt::format("{}={}", shim::kFaultsVariable, list));
@@ -115,18 +114,17 @@ Launcher::Launcher(const RunArguments& arguments) : arguments_(arguments) {
                 fmt::format("{}={}", shim::kDriverVariable, arguments.driver)};
   if (arguments.driver == "cuda") {
     gpu_ = name_of_first_gpu();
-    add_to_environment({{"LD_LIBRARY_PATH", support_folder() / "gpu"},
-                        {"LD_AUDIT", support_file("libvmmref_gpu_lookups.so")}});
-    preload({"gpu/libvmmref_gpu.so"});
+    add_to_environment({{"LD_LIBRARY_PATH", support_folder() / "gpu"}});
+    preload("libvmmref_gpu_lookups.so", {"gpu/libvmmref_gpu.so"});
   } else {
-    add_to_environment({{"LD_LIBRARY_PATH", support_folder()}, audit_setting()});
-    preload({"libcudart.so.12", "libcudart.so.13", "libcuda.so.1"});
+    add_to_environment({{"LD_LIBRARY_PATH", support_folder()}});
+    preload(kRuntimeAuditor, {"libcudart.so.12", "libcudart.so.13", "libcuda.so.1"});
   }
 }
 
 RunReport Launcher::run(const std::vector<Fault>& faults) const {
   const RecordFolder folder;
-  Launch launch = launch_of(arguments_, variables_, folder, faults);
+  Launch launch = launch_of(arguments_, variables_, folder, faults, arguments_.process);
   launch.output = arguments_.json ? STDERR_FILENO : STDOUT_FILENO;
   launch.shares_input = true;
   pass_signals_on();
@@ -140,8 +138,9 @@ RunReport Launcher::run(const std::vector<Fault>& faults) const {
 
 RunReport Launcher::run_quietly(const Quiet& how) const {
   const RecordFolder folder;
-  Launch launch = launch_of(arguments_, variables_, folder, how.faults);
-  launch.variables.push_back(fmt::format("{}={:d}", shim::kSitesVariable, how.wants_sites));
+  Launch launch = how.fault ? launch_of(arguments_, variables_, folder, {how.fault->fault}, how.fault->process)
+       : launch_of(arguments_, variables_, folder, {}, 0);
+  launch.variables.push_back(fmt::format("{}={}", shim::kSweepVariable, how.fault ? 1 : 2));
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
   launch.output = launch.errors = ends[1];

@@ -17,12 +17,11 @@ class Launcher {
   RunReport run(const std::vector<Fault>& faults) const;
 
   struct Quiet {
-    std::vector<Fault> faults{};
+    std::optional<ProcessFault> fault{};
     /// After this long it is killed.
     double seconds = 0;
-    bool wants_sites = false;
   };
-  /// With no input, and its output kept for the report. It takes its children with it, and is
+  /// With no fault, it notes RunReport::sites. With no input, and its output kept for the report. It takes its children with it, and is
   /// killed too once interrupted() says so.
   RunReport run_quietly(const Quiet& how) const;
 

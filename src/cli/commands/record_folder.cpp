@@ -32,11 +32,14 @@ void add_messages(const shim::Messages& messages, Tally& tally) {
 
 void add_for_sweep(const shim::RunRecord& record, RunReport& report) {
   report.left_early |= !record.returned_from_main;
+  if (record.signal != 0) report.inner_signal = record.signal;
+  report.held_by_size.resize(record.held_by_size.size());
+  std::ranges::transform(report.held_by_size, record.held_by_size, report.held_by_size.begin(), std::plus());
   report.stuck.held_bytes += record.stuck.held_bytes;
   report.stuck.address_bytes += record.stuck.address_bytes;
   report.stuck.events += record.stuck.events;
   for (const auto& [call, nth] : record.sites) {
-    if (nth != 0) report.sites.push_back({call, nth});
+    if (nth != 0) report.sites.push_back({{call, nth}, report.calls.size()});
   }
   if (record.counts.faults == 0 || !report.modules.empty()) return;
   report.first_fault = record.first_fault;
@@ -51,6 +54,7 @@ void add_record(const std::filesystem::path& path, RunReport& report) {
   const bool is_running = flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   const bool is_whole = read(file, record.get(), sizeof *record) == sizeof *record;
   close(file);
+  report.calls.emplace_back();
   // Its process died before its first call had begun.
   if (!is_whole) return;
 
@@ -72,9 +76,7 @@ void add_record(const std::filesystem::path& path, RunReport& report) {
       report.leaks.push_back({record->process, device, held});
     }
   }
-  for (std::size_t i = 0; i < counts.by_call.size(); ++i)
-    report.most_calls.by_call.at(i) =
-        std::max(report.most_calls.by_call.at(i), counts.by_call.at(i));
+  report.calls.back() = counts;
   add_for_sweep(*record, report);
 }
 
@@ -94,8 +96,8 @@ RecordFolder::~RecordFolder() {
 }
 
 void RecordFolder::add_to(RunReport& report) const {
-  for (const auto& file : std::filesystem::directory_iterator(path_))
-    add_record(file.path(), report);
+  for (int number = 1; std::filesystem::exists(fmt::format("{}/{}", path_, number)); ++number)
+    add_record(fmt::format("{}/{}", path_, number), report);
 }
 
 }  // namespace vmmref::cli

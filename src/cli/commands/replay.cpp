@@ -61,6 +61,7 @@ int replay(const ReplayArguments& arguments) {
 
   ProgressLine progress;
   RunOptions options{.thorough = arguments.thorough, .gpu = gpu.get()};
+  options.show_output = arguments.show_output;
   options.on_op = [&](std::size_t index) {
     if (progress.is_due())
       progress.show(fmt::format("operation {} of {}", index, input.program.ops.size()));

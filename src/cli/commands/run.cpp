@@ -37,7 +37,7 @@ int run_command(const RunArguments& arguments) {
   if (arguments.sweep) return sweep_command(arguments);
   RunReport report = Launcher(arguments).run(faults);
   for (std::size_t i = 0; i < faults.size(); ++i) {
-    if (report.most_calls[faults[i].call] < faults[i].nth)
+    if (!report.has_fired({faults[i], arguments.process}))
       report.faults_not_fired.push_back(arguments.faults[i]);
   }
   fmt::print(arguments.json ? stdout : stderr, "{}",

@@ -17,8 +17,13 @@ constexpr double kLogIntervalSeconds = 10;
 /// so that the calls of any number of runs are a fair sample.
 class Order {
  public:
-  explicit Order(const RunReport& plain) : sites_(plain.sites), counts_(plain.most_calls) {
-    for (const CallRow& row : kCalls) total_ += row.call != Call::any ? counts_[row.call] : 0;
+  explicit Order(const RunReport& plain) : sites_(plain.sites) {
+    for (std::size_t process = 1; process <= plain.calls.size(); ++process) {
+      for (const CallRow& row : std::span(kCalls).subspan(1)) {
+        last_calls_.push_back({{row.call, plain.calls[process - 1][row.call]}, process});
+        total_ += last_calls_.back().fault.nth;
+      }
+    }
     // By the golden ratio, no two neighbours come soon after each other.
     stride_ = static_cast<std::uint64_t>(static_cast<double>(total_) * 0.618) + 1;
     while (std::gcd(stride_, total_) > 1) ++stride_;
@@ -27,26 +32,26 @@ class Order {
   std::uint64_t total() const { return total_; }
   std::size_t sites_left() const { return sites_.size() - next_site_; }
 
-  std::optional<Fault> next() {
+  std::optional<ProcessFault> next() {
     while (given_.size() < total_) {
-      const Fault fault =
+      const ProcessFault one =
           sites_left() != 0 ? sites_[next_site_++] : at(index_ = (index_ + stride_) % total_);
-      if (given_.emplace(fault.call, fault.nth).second) return fault;
+      if (given_.emplace(one.process, one.fault.call, one.fault.nth).second) return one;
     }
     next_site_ = sites_.size();
     return std::nullopt;
   }
 
  private:
-  Fault at(std::uint64_t index) const {
-    const auto* row = kCalls.begin() + 1;
-    for (; index >= counts_[row->call]; ++row) index -= counts_[row->call];
-    return {row->call, index + 1};
+  ProcessFault at(std::uint64_t index) const {
+    auto last = last_calls_.begin();
+    for (; index >= last->fault.nth; ++last) index -= last->fault.nth;
+    return {{last->fault.call, index + 1}, last->process};
   }
 
-  std::vector<Fault> sites_;
-  CallCounts counts_;
-  std::set<std::pair<Call, std::uint64_t>> given_;
+  std::vector<ProcessFault> sites_;
+  std::vector<ProcessFault> last_calls_;
+  std::set<std::tuple<std::size_t, Call, std::uint64_t>> given_;
   std::size_t next_site_ = 0;
   std::uint64_t total_ = 0;
   std::uint64_t stride_ = 1;
@@ -61,7 +66,7 @@ void try_calls(const Launcher& launcher, ProgressLine& progress, CommandSweep& s
   double logged_at = -kLogIntervalSeconds;
   for (sweep.places_left = order.sites_left();
        interrupted() == 0 && progress.seconds() < sweep.budget_seconds;) {
-    const std::optional<Fault> fault = order.next();
+    const std::optional<ProcessFault> fault = order.next();
     if (!fault) break;
     const std::string state =
         fmt::format("{:.0f} s: failing call {} of {}, {} findings", progress.seconds(),
@@ -71,7 +76,7 @@ void try_calls(const Launcher& launcher, ProgressLine& progress, CommandSweep& s
       fmt::print(stderr, "{}\n", state);
       logged_at = progress.seconds();
     }
-    const RunReport run = launcher.run_quietly({{*fault}, sweep.patience_seconds});
+    const RunReport run = launcher.run_quietly({fault, sweep.patience_seconds});
     if (interrupted() != 0) break;
     sweep.add(*fault, run, symbolize(run.first_fault, run.modules));
     sweep.places_left = order.sites_left();
@@ -91,7 +96,7 @@ int sweep_command(const RunArguments& arguments) {
   if (arguments.devices != 1)
     sweep.flags.insert(sweep.flags.end(), {"--devices", std::to_string(arguments.devices)});
   if (arguments.driver != "mock") sweep.flags.insert(sweep.flags.end(), {"--driver", "cuda"});
-  sweep.plain = launcher.run_quietly({.seconds = arguments.seconds, .wants_sites = true});
+  sweep.plain = launcher.run_quietly({.seconds = arguments.seconds});
   if (sweep.can_be_swept()) try_calls(launcher, progress, sweep);
   progress.clear();
   sweep.seconds = progress.seconds();

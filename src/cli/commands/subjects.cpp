@@ -34,12 +34,16 @@ namespace {
 
 void enter_python(const std::filesystem::path& python) {
   if (is_in_python() && python == environment_variable(kPythonVariable)) return;
-  if (is_in_python()) throw InputError("the subjects of one command must have the same Python");
+  if (is_in_python()) {
+    throw InputError(fmt::format(
+        "one command has one Python, and its subjects need {} and {}; install them side by side",
+        quote(environment_variable(kPythonVariable)), quote(python.string())));
+  }
   setenv(kPythonVariable, python.c_str(), 1);
   // A saved program must replay, and NumPy's threads would only slow each fork.
   setenv("PYTHONHASHSEED", "0", 0);
   setenv("OPENBLAS_NUM_THREADS", "1", 0);
-  restart(python, {python, "-B", support_file("adapters/python_host.py")});
+  restart(python, {python, "-Bu", support_file("adapters/python_host.py")});
 }
 
 /// So that each run is a fork of this process. Where that would not be true to the module, it
@@ -51,7 +55,7 @@ void import_ahead(const std::filesystem::path& file) {
   const auto load = [&] {
     setbacks.empty() ? (void)import_module(file) : import_dependencies(file);
   };
-  if (is_loadable_ahead(load) && !python_has_threads()) return;
+  if (is_loadable_ahead([&] { guard_import(file, load); }) && !python_has_threads()) return;
   if (setbacks.empty()) {
     fmt::print(stderr,
                "note: {} uses a device or starts a thread as it is imported, so each program "
@@ -84,7 +88,7 @@ std::string real_driver() {
   // An empty entry would stand for the working folder.
   folders = folders.size() > 2 ? folders.substr(1, folders.size() - 2) : "";
   const std::string listing =
-      loader_listing(support_file("libvmmref_static_runtime.so"),
+      loader_listing(support_file(kRuntimeAuditor),
                      {"LD_PRELOAD=libcuda.so.1", "LD_LIBRARY_PATH=" + folders});
   if (const auto path = listed_library(listing, "libcuda.so.1")) return *path;
   throw NoGpu("no NVIDIA driver: libcuda.so.1 was not found");
@@ -140,7 +144,8 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
   library.path = peer.library;
   library.is_python = peer.python.has_value();
   // The adapters that we compile have no static runtime to redirect.
-  if (library.is_python || !is_peer(name)) peer.settings.push_back(audit_setting());
+  if (library.is_python || !is_peer(name))
+    std::ranges::copy(loader_settings(kRuntimeAuditor), std::back_inserter(peer.settings));
   // Some packages look for the file themselves.
   if (library.is_python) peer.settings.push_back({"LD_LIBRARY_PATH", support_folder()});
   const bool needs_restart = add_to_environment(peer.settings);

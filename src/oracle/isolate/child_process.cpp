@@ -72,6 +72,7 @@ class Child {
       if (count == 0) pipe.fd = -1;
       if (heard.output.size() > kMostOutputBytes) heard.output.erase(0, kMostOutputBytes / 2);
       if (count > 0) heard.output.append(buffer.data(), static_cast<std::size_t>(count));
+      if (count > 0 && options.show_output) std::fwrite(buffer.data(), 1, count, stderr);
       if (ended || is_finished()) break;
       // It is not reaped yet, so that the number of its process group stays its own.
       siginfo_t info{};

@@ -28,7 +28,7 @@ struct FreshStartMonitor final : Monitor {
     if (is_as_new_ && !faulted) count_judgement();
     const op::Probe& asked = step.block->asked;
     if (step.status.ok() || asked.bytes > mock.config().capacity_bytes || is_any_lost()) return;
-    if (is_as_new_ && !faulted) return doubt(asked);
+    if (is_as_new_ && !faulted) return doubt(asked, step.status);
     if ((faulted || !traits.config) && failed_.size() < kMostRequests)
       failed_.push_back({asked.bytes, asked.device, asked.stream});
   }
@@ -67,13 +67,14 @@ struct FreshStartMonitor final : Monitor {
     return false;
   }
 
-  void doubt(const op::Probe& asked) {
+  void doubt(const op::Probe& asked, const Status& refusal) {
     std::vector<Doubt>& doubts = run.result.doubts;
     const auto is_same = [&](const Doubt& old) { return old.request == asked; };
     if (doubts.size() == kMostRequests || std::any_of(doubts.begin(), doubts.end(), is_same))
       return;
     Doubt doubt{run.here(), asked, app.devices.at(asked.device).occupied_bytes, 0,
                 mock.faults_fired() != 0};
+    if (!traits.config) doubt.where.message = reason_for(refusal);
     // What it holds may have been sized when the device was fuller. What a fault left is a leak.
     const Bytes held = mock.ledger(asked.device).charged_bytes;
     if (held != 0) doubt.memory_bytes = most_occupied_bytes_;
@@ -118,10 +119,10 @@ void settle_doubts(const Program& program, RunResult& result, const RunTwin& exe
     violation.invariant = stuck ? Invariant::failure_atomic : Invariant::honest_oom;
     violation.way = stuck ? "stuck" : "fresh";
     violation.message =
-        fmt::format("with everything freed, finished and trimmed, a request for {} bytes {}",
+        fmt::format("with everything freed, finished and trimmed, a request for {} bytes {}{}",
                     doubt.request.bytes,
                     stuck ? "still fails; without the fault it succeeds"
-                          : "fails, which a fresh instance serves");
+                          : "fails, which a fresh instance serves", doubt.where.message);
     if (stuck || !leaks) return result.add(violation);
   }
 }

@@ -19,12 +19,13 @@ struct HonestOomMonitor final : Monitor {
     if (is_oom(step.status) && !step.faulted && !mock.is_lost(step.device())) {
       refused_ = step.block->asked;
       refusing_step_ = run.steps;
+      reason_ = reason_for(step.status);
     }
     if (step.block->asked != refused) return;
     count_judgement();
     require(!step.placed(), {Invariant::honest_oom, trimmed ? "trim" : "retry", 0, refusing_step_},
-            "a request for {} bytes failed, and succeeded {}", step.request.bytes,
-            trimmed ? "after a trim" : "when it was simply made again");
+            "a request for {} bytes failed, and succeeded {}{}", step.request.bytes,
+            trimmed ? "after a trim" : "when it was simply made again", reason_);
   }
 
   void done(const Op& op) override {
@@ -52,6 +53,7 @@ struct HonestOomMonitor final : Monitor {
 
   std::optional<op::Probe> refused_;
   std::uint64_t refusing_step_ = 0;
+  std::string reason_;
   bool trimmed_ = false;
 };
 

@@ -43,7 +43,7 @@ RunResult run_program(const Program& program, const Executor& execute, const Run
   for (std::size_t i = 0; i < result.inquiries.size(); ++i) {
     if (!result.inquiries[i]) continue;
     RunOptions own = options;
-    own.close = false;
+    own.close = own.show_output = false;
     own.inquiry = static_cast<Invariant>(i);
     const RunResult inquiry = run_once(program, execute, own);
     result.judged[i] = std::max(result.judged[i], inquiry.judged[i]);

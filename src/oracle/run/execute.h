@@ -28,6 +28,8 @@ struct RunOptions {
   std::optional<Invariant> inquiry{};
   /// For a child process: how long one call to the subject may sleep. It may compute half as long.
   std::chrono::milliseconds patience = std::chrono::seconds(20);
+  /// For a child process: whether what it prints goes on to our standard error.
+  bool show_output = false;
   /// For a child process: asked now and then.
   std::function<bool()> give_up{};
   /// For a child process: whether it may be one that has made other runs, and has been reset.

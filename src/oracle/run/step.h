@@ -28,9 +28,17 @@ struct Owned {
   Address end() const { return address + request.bytes; }
 };
 
+inline constexpr const char* kReturnedNull = "it returned null";
+
 inline bool is_oom(const Status& status) {
   return status.code() == Status::Code::out_of_memory ||
          status.code() == Status::Code::out_of_addresses;
+}
+
+/// For the end of a message about a refusal: what was thrown, if anything.
+inline std::string reason_for(const Status& refusal) {
+  const std::string& text = refusal.message();
+  return text.empty() || text == kReturnedNull ? "" : ". It had failed with: " + text;
 }
 
 /// One call to the subject, or the part of it up to a free by another thread.

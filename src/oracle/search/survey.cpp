@@ -30,6 +30,15 @@ void require_set_up(const RunResult& run) {
       printable(*why)));
 }
 
+/// One that never resizes would pass for one that is short of memory.
+void require_resizing(const Executor& execute, Program program) {
+  program.ops = {op::Alloc{0, 256}, op::Resize{0, 512}};
+  const RunResult run = execute(program, {.close = false, .patience = kSurveyPatience});
+  if (!run.first_oom || !run.violations.empty()) return;
+  throw InputError("the subject's first resize, from 256 to 512 bytes on an empty device, failed: " +
+                   printable(run.first_oom->message));
+}
+
 /// What it takes for one request, unless that is a share of the device.
 std::optional<Bytes> growth_for(const Executor& execute, const Program& header, Bytes bytes) {
   const auto taken = [&](Bytes capacity) {
@@ -67,6 +76,7 @@ Profile::Library survey(const Executor& execute, const Program& header) {
   limited.limits = first.limits;
   Profile::Library library{
       first.lacks, first.limits, {kSurveyPage}, calls_made(execute, limited), first.claims};
+  if (std::ranges::count(first.lacks, "resize") == 0) require_resizing(execute, limited);
   for (const Bytes bytes : {Bytes{256}, 1 * MiB + 1, 2 * MiB}) {
     if (const auto growth = growth_for(execute, limited, bytes)) library.units.push_back(*growth);
   }

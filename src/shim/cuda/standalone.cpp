@@ -42,6 +42,7 @@ void Standalone::update_record() {
   }
   for (int device = 0; record_ != nullptr && device < mock_.device_count(); ++device)
     record_->ledgers.at(device) = mock_.ledger(device);
+  if (record_ != nullptr) record_->sort_held_bytes();
 }
 
 void Standalone::add_unmodelled(const std::string& what) {

@@ -32,6 +32,15 @@ Result __cudaGetKernel(const void** kernel, const void* function) {
   return Result::success;
 }
 
+Result cudaFuncSetAttribute() { return Result::success; }
+
+Result cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) {
+  *blocks = 1;
+  return Result::success;
+}
+VMMREF_ALIAS(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags,
+             cudaOccupancyMaxActiveBlocksPerMultiprocessor, 1)
+
 #define VMMREF_LAUNCH(name)                                                    \
   Result name() { return in_context(vmmref_shim_launch, "cudaLaunchKernel"); } \
   Result name##_ptsz() { return name(); }

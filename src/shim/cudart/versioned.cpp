@@ -45,6 +45,14 @@ Result cudaRuntimeGetVersion(int* version) {
   return Result::success;
 }
 
+// Thrust and CUB ask before they launch, and insist on an architecture that they were compiled for.
+// This is nvcc's default one.
+Result cudaFuncGetAttributes(FunctionAttributes* attributes) {
+  if (attributes == nullptr) return remember(Result::invalid_value);
+  *attributes = {{}, 1024, 32, kIs12 ? 52 : 75, 90};
+  return Result::success;
+}
+
 Result cudaGetDriverEntryPoint(const char* name, void** function, std::uint64_t flags,
                                int* status) {
   return remember(cuGetProcAddress_v2(name, function, kRuntimeVersion, flags, status));

@@ -76,6 +76,7 @@ Result Watch::counted(Call call, const Subject& subject, const std::function<Res
   const Result result = real();
   const std::lock_guard lock(mutex_);
   if (result == Result::success && enter) enter(books_);
+  record_.sort_held_bytes();
   if (result == Result::invalid_value || result == Result::invalid_handle)
     record_.misuse.add(std::string(name_of(call)) + ": the driver answers " + name_of(result));
   return result;
@@ -84,6 +85,7 @@ Result Watch::counted(Call call, const Subject& subject, const std::function<Res
 void Watch::with_books(const std::function<void(Books&)>& action) {
   const std::lock_guard lock(mutex_);
   action(books_);
+  record_.sort_held_bytes();
 }
 
 void Watch::cap(int device, Bytes* free_bytes, Bytes* total_bytes) {
