@@ -36,6 +36,8 @@ enum class Call : std::uint8_t {
   destroy_stream,
   wait_event,
   synchronize_event,
+  export_memory,
+  import_memory,
 };
 
 /// All that is known of a call.
@@ -96,6 +98,10 @@ inline constexpr auto kCalls = std::to_array<CallRow>({
      "cudaStreamWaitEvent"},
     {Call::synchronize_event, 22, "cuEventSynchronize", CallRow::neither, Result::unknown, true,
      "cudaEventSynchronize"},
+    {Call::export_memory, 23, "cuMemExportToShareableHandle", CallRow::acquires,
+     Result::out_of_memory, false, "cuIpcGetMemHandle cudaIpcGetMemHandle"},
+    {Call::import_memory, 24, "cuMemImportFromShareableHandle", CallRow::acquires,
+     Result::out_of_memory, false, "cuIpcOpenMemHandle cudaIpcOpenMemHandle"},
 });
 inline constexpr int kCallCount = static_cast<int>(kCalls.size());
 

@@ -67,6 +67,16 @@ struct StreamInfo {
   StreamKind kind = StreamKind::blocking;
 };
 
+/// The values are CUDA's.
+enum class CaptureMode { global, this_thread, relaxed };
+enum class CaptureStatus { none, active, invalidated };
+struct CaptureInfo {
+  CaptureStatus status = CaptureStatus::none;
+  std::uint64_t id = 0;
+};
+/// A graph, or an executable one.
+enum class Graph : std::uintptr_t { none = 0 };
+
 /// What the process holds on one device.
 struct Ledger {
   /// In handles that are unreleased or still mapped, plus what cuMemAlloc was asked for.
@@ -110,6 +120,8 @@ struct TooManyCalls : std::runtime_error {
 class MockDriver final : public Testbed {
  public:
   static constexpr Bytes kGranularityBytes = 2 * MiB;
+
+  static constexpr std::byte kTaggedByte{0xa7};
 
   explicit MockDriver(const MockConfig& config = {});
   ~MockDriver() override;
@@ -162,12 +174,43 @@ class MockDriver final : public Testbed {
   /// A memset or a copy from the host: `data`, repeated until the range is full.
   Result write(int device, Address address, Bytes bytes, std::span<const std::byte> data,
                Stream stream);
-  /// A copy to the host. What write() did not put there reads as 0; `tagged` says whether any of
-  /// that is a pattern of fill().
+  /// A copy to the host. What write() did not put there reads as 0, but for a pattern of fill(),
+  /// which sets `tagged`. That reads as kTaggedByte, and write() from the same place brings it
+  /// back.
   Result read(int device, Address address, std::span<std::byte> data, Stream stream, bool& tagged);
   /// Waits as synchronize_stream does, for a call that is synchronous. Not counted.
   void wait_for_stream(int device, Stream stream);
   void wait_for_device(int device);
+
+  /// Each export holds the memory until end_export. With Memory::none it is only counted.
+  Result export_memory(int device, Memory memory);
+  void end_export(Memory memory);
+  /// A further handle to the origin's memory, or with none to another process's. It is in no
+  /// ledger.
+  Result import_memory(int device, Memory origin, Bytes bytes, Memory& memory);
+  /// Likewise for a block of cuMemAlloc.
+  Result import_block(int device, Address origin, Bytes bytes, Address& address);
+  Result close_block(int device, Address address);
+  /// Whether `device` reaches the peer's blocks of cuMemAlloc. Not counted.
+  void set_peer_access(int device, int peer, bool enabled);
+
+  // Captures and graphs. None of these is counted. Work on a capturing stream becomes a node, and a
+  // launch runs the nodes one after another.
+
+  Result begin_capture(int device, Stream stream, CaptureMode mode);
+  Result end_capture(int device, Stream stream, Graph& graph);
+  Result capture_info(int device, Stream stream, CaptureInfo& info);
+  CaptureMode exchange_capture_mode(CaptureMode mode);
+  /// For calls that the mock lacks: one that a capture may forbid, and one that reads an event.
+  Result admit_unsafe_call(std::string_view name);
+  Result admit_event(std::string_view name, Event event);
+  /// A kernel that touches nothing.
+  Result launch_idle(int device, Stream stream);
+  /// Unset for a graph that does not exist. The other calls need one that does.
+  std::optional<std::size_t> count_nodes(Graph graph) const;
+  Graph copy_graph(Graph graph);
+  void destroy_graph(Graph graph);
+  Result launch_graph(int device, Graph graph, Stream stream);
 
   // Steering. None of these is a driver call.
 
@@ -213,6 +256,7 @@ class MockDriver final : public Testbed {
   /// Other ranges that reach the same physical bytes as this one.
   std::vector<AddressRange> aliases(Address address, Bytes bytes) const;
   /// The mappings of the device's memory by address; `memory` is none for cuMemAlloc's.
+  /// Imports are left out, here and below.
   void list_mappings(int device, std::vector<Mapping>& mappings) const;
   /// The device's unreleased handles in ascending order.
   void list_handles(int device, std::vector<Memory>& handles) const;
@@ -228,6 +272,8 @@ class MockDriver final : public Testbed {
   std::optional<int> device_of(Memory memory) const;
   /// 0 once its memory has gone back to the device.
   Bytes size_of(Memory memory) const;
+  /// Whether it is mapped or unreleased.
+  bool is_in_use(Memory memory) const;
   std::optional<int> device_of(Event event) const;
   /// `device` only picks among the default streams.
   std::optional<StreamInfo> stream_info(int device, Stream stream) const;

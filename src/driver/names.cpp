@@ -9,7 +9,7 @@
 namespace vmmref {
 namespace {
 
-constexpr std::array<std::pair<Result, std::string_view>, 13> kResultNames{{
+constexpr auto kResultNames = std::to_array<std::pair<Result, std::string_view>>({
     {Result::success, "CUDA_SUCCESS"},
     {Result::invalid_value, "CUDA_ERROR_INVALID_VALUE"},
     {Result::out_of_memory, "CUDA_ERROR_OUT_OF_MEMORY"},
@@ -23,7 +23,12 @@ constexpr std::array<std::pair<Result, std::string_view>, 13> kResultNames{{
     {Result::not_permitted, "CUDA_ERROR_NOT_PERMITTED"},
     {Result::not_supported, "CUDA_ERROR_NOT_SUPPORTED"},
     {Result::unknown, "CUDA_ERROR_UNKNOWN"},
-}};
+    {Result{900}, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"},
+    {Result{902}, "CUDA_ERROR_STREAM_CAPTURE_MERGE"},
+    {Result{905}, "CUDA_ERROR_STREAM_CAPTURE_ISOLATION"},
+    {Result{906}, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT"},
+    {Result{907}, "CUDA_ERROR_CAPTURED_EVENT"},
+});
 
 /// Counters are indexed by Call, so none may be left out.
 constexpr bool calls_and_codes_are_distinct() {
@@ -54,8 +59,10 @@ std::optional<Result> result_named(std::string_view name) {
 }
 
 bool is_sticky(Result result) {
-  // Uncorrectable ECC and NVLink errors, a contained error, and each way in which a kernel can die.
-  constexpr std::array kSticky{214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721};
+  // Uncorrectable ECC and NVLink errors, a contained error, each way in which a kernel can die, an
+  // MPS client's termination, and an error in an external device.
+  constexpr std::array kSticky{214, 220, 226, 700, 702, 710, 714, 715,
+                               716, 717, 718, 719, 721, 810, 911};
   return result != Result::success &&
          std::find(kSticky.begin(), kSticky.end(), static_cast<int>(result)) != kSticky.end();
 }

@@ -115,8 +115,26 @@ struct FunctionAttributes {
   int most_threads, registers, ptx_version, binary_version;
 };
 
+/// Our own contents for a CUipcMemHandle, a CUipcEventHandle or an exported descriptor.
+struct Parcel {
+  std::uint64_t mark;
+  std::int64_t process;
+  /// The exporter's address or handle.
+  std::uint64_t key;
+  Bytes bytes;
+  int device;
+  std::array<char, 28> unused{};
+};
+
 struct Dim3 {
   unsigned x, y, z;
+};
+
+/// The start of cudaLaunchConfig_t.
+struct LaunchConfig {
+  Dim3 grid, block;
+  Bytes shared_bytes;
+  Stream stream;
 };
 
 using Uuid = std::array<unsigned char, 16>;

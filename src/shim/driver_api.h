@@ -3,6 +3,7 @@
 #pragma once
 
 #include "shim/entry.h"
+#include "vmmref/mock_driver.h"
 
 namespace vmmref::shim {
 extern "C" {
@@ -78,8 +79,6 @@ Result cuStreamGetFlags(Stream stream, unsigned* flags);
 Result cuStreamGetPriority(Stream stream, int* priority);
 Result cuStreamGetDevice(Stream stream, int* device);
 Result cuStreamGetId(Stream stream, std::uint64_t* id);
-Result cuStreamIsCapturing(Stream stream, int* status);
-Result cuThreadExchangeStreamCaptureMode(int* mode);
 Result cuLaunchHostFunc(Stream stream, void (*function)(void*), void* data);
 Result cuStreamAddCallback(Stream stream, void (*function)(Stream, Result, void*), void* data,
                            unsigned flags);
@@ -90,6 +89,23 @@ Result cuEventRecord(Event event, Stream stream);
 Result cuEventQuery(Event event);
 Result cuEventSynchronize(Event event);
 Result cuEventElapsedTime_v2(float* milliseconds, Event start, Event end);
+
+Result cuStreamBeginCapture_v2(Stream stream, CaptureMode mode);
+Result cuStreamEndCapture(Stream stream, Graph* graph);
+Result cuStreamIsCapturing(Stream stream, CaptureStatus* status);
+Result cuStreamGetCaptureInfo_v2(Stream stream, CaptureStatus* status, std::uint64_t* id,
+                                 Graph* graph, void* dependencies);
+Result cuThreadExchangeStreamCaptureMode(CaptureMode* mode);
+Result cuGraphGetNodes(Graph graph, void* nodes, std::size_t* count);
+Result cuGraphInstantiateWithFlags(Graph* executable, Graph graph, std::uint64_t flags);
+Result cuGraphLaunch(Graph executable, Stream stream);
+Result cuGraphDestroy(Graph graph);
+
+Result cuIpcGetMemHandle(Parcel* handle, Address address);
+Result cuIpcOpenMemHandle_v2(Address* address, Parcel handle, unsigned flags);
+Result cuIpcCloseMemHandle(Address address);
+Result cuIpcGetEventHandle(Parcel* handle, Event event);
+Result cuIpcOpenEventHandle(Event* event, Parcel handle);
 
 }  // extern "C"
 }  // namespace vmmref::shim

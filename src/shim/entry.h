@@ -17,6 +17,8 @@ struct ThreadState {
   /// The runtime's device while no context is current.
   int device = 0;
   Result last_error = Result::success;
+  /// Of the launch that nvcc's code is about to make.
+  Stream launch_stream = Stream::legacy;
   /// Set during a call to a _ptsz or _ptds function.
   bool null_is_per_thread = false;
 };
@@ -33,7 +35,7 @@ Result vmmref_shim_unmodelled(const char* what);
 /// As NVML does, it answers without initialising the driver.
 int vmmref_shim_device_count();
 /// Stands for a kernel launch.
-Result vmmref_shim_launch(const char* name);
+Result vmmref_shim_launch(Stream stream);
 }
 
 class PerThreadDefault {

@@ -32,3 +32,13 @@ if(major)
   target_link_libraries(shim_answers PRIVATE vmmref_standin_cudart${major} vmmref_standin_cuda
                                              Threads::Threads)
 endif()
+if(major EQUAL 13)
+  file(GLOB sources CONFIGURE_DEPENDS walks/*.cpp)
+  add_executable(shim_walks ${sources})
+  target_include_directories(shim_walks SYSTEM PRIVATE ${VMMREF_CUDA_HEADERS})
+  target_link_libraries(shim_walks PRIVATE vmmref_standin_cuda)
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  add_test(NAME shim.walks COMMAND Python3::Interpreter compare.py $<TARGET_FILE:shim_walks> h200.txt.xz
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/walks)
+  set_tests_properties(shim.walks PROPERTIES LABELS shim)
+endif()

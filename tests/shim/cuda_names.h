@@ -28,7 +28,7 @@ Result cudaGetDevice(int* device);
 Result cudaGetDeviceCount(int* count);
 Result cudaGetDeviceProperties(char* properties, int device);
 Result cudaGetLastError();
-Result cudaGraphLaunch(void* graph, Stream stream);
+Result cudaGraphExecUpdate(void* executable, void* graph, void* outcome);
 Result cudaLaunchKernel();
 Result cudaMalloc(Address* address, Bytes bytes);
 Result cudaMallocAsync(Address* address, Bytes bytes, Stream stream);

@@ -177,7 +177,7 @@ TEST_F(StandIns, ACopyBetweenDevicesKeepsContentsAndAMemsetDestroysThem) {
   EXPECT_EQ(mock.take_disturbed().size(), 1);
 }
 
-TEST_F(StandIns, ASubjectsOwnBytesComeBackButTheApplicationsAreOurLimit) {
+TEST_F(StandIns, BytesComeBackButTheApplicationsMayNotMoveWithinTheHost) {
   const Address block = busy_block(Stream::legacy);
   const std::uint64_t header = 0x1122334455667788;
   std::array<std::uint64_t, 2> back{};
@@ -185,8 +185,11 @@ TEST_F(StandIns, ASubjectsOwnBytesComeBackButTheApplicationsAreOurLimit) {
   ASSERT_EQ(cudaMemcpy(block, reinterpret_cast<Address>(&header), 8, CopyKind::inferred), kOk);
   ASSERT_EQ(cudaMemcpy(to_back, block, 8, CopyKind::inferred), kOk);
   EXPECT_EQ(back[0], header);
-  EXPECT_EQ(why_stopped([&] { return cudaMemcpy(to_back, block, 9, CopyKind::inferred); }),
-            "cuMemcpyDtoH of what the application wrote into a block");
+  ASSERT_EQ(cudaMemcpy(to_back, block + 8, 8, CopyKind::inferred), kOk);
+  ASSERT_EQ(cudaMemcpy(block + 8, to_back, 8, CopyKind::inferred), kOk);
+  back[1] = back[0];
+  EXPECT_EQ(why_stopped([&] { return cudaMemcpy(block + 8, to_back + 8, 8, CopyKind::inferred); }),
+            "a block's contents that have been moved within the host");
 }
 
 TEST_F(StandIns, ACopyFromAFreedBlockIsMisuseAndNoCrash) {
@@ -230,10 +233,10 @@ TEST_F(StandIns, WhatIsNotModelledGoesToTheHostByName) {
   const AllocationProperties on_host{kAllocationPinned, 0, {3, 0}, nullptr, {}};
   Memory memory{};
   void* found = nullptr;
-  ASSERT_EQ(cuGetProcAddress_v2("cuMemExportToShareableHandle", &found, 12000, 0, nullptr), kOk);
-  EXPECT_EQ(why_stopped(reinterpret_cast<Result (*)()>(found)), "cuMemExportToShareableHandle");
-  EXPECT_EQ(why_stopped([] { return cudaGraphLaunch(nullptr, Stream::legacy); }),
-            "cudaGraphLaunch");
+  ASSERT_EQ(cuGetProcAddress_v2("cuMemMapArrayAsync", &found, 12000, 0, nullptr), kOk);
+  EXPECT_EQ(why_stopped(reinterpret_cast<Result (*)()>(found)), "cuMemMapArrayAsync");
+  EXPECT_EQ(why_stopped([] { return cudaGraphExecUpdate(nullptr, nullptr, nullptr); }),
+            "cudaGraphExecUpdate");
   EXPECT_EQ(why_stopped([&] { return cuMemCreate(&memory, kPage, &on_host, 0); }),
             "cuMemCreate with a host location");
   EXPECT_EQ(why_stopped(cudaLaunchKernel), "cudaLaunchKernel: kernels do not run");

@@ -151,10 +151,64 @@ Answer AddressSpace::create(int device, Bytes bytes, Memory& memory) {
 }
 
 void AddressSpace::return_if_unused(std::map<Memory, Handle>::iterator handle) {
-  if (handle->second.references != 0 || handle->second.mappings != 0) return;
-  devices_.at(handle->second.device).handle_bytes -= handle->second.bytes;
-  returned_.push_back({0, handle->second.physical, handle->second.bytes});
+  const Handle gone = handle->second;
+  if (gone.references != 0 || gone.mappings != 0 || gone.pins != 0) return;
   handles_.erase(handle);
+  if (gone.origin) --alias_count_;
+  if (gone.origin.value_or(Memory::none) != Memory::none) return pin(*gone.origin, -1);
+  if (!gone.origin) devices_.at(gone.device).handle_bytes -= gone.bytes;
+  returned_.push_back({0, gone.physical, gone.bytes});
+}
+
+void AddressSpace::pin(Memory memory, int change) {
+  handles_.at(memory).pins += change;
+  return_if_unused(handles_.find(memory));
+}
+
+bool AddressSpace::is_in_use(Memory memory) const {
+  const auto it = handles_.find(memory);
+  return it != handles_.end() && it->second.references + it->second.mappings != 0;
+}
+
+Memory AddressSpace::import_memory(int device, Memory origin, Bytes bytes) {
+  if (origin != Memory::none) pin(origin, 1);
+  Handle handle{device, bytes,
+                origin != Memory::none ? handles_.at(origin).physical : take_physical(bytes)};
+  handle.origin = origin;
+  ++alias_count_;
+  return handles_.emplace(Memory{++last_handle_}, handle).first->first;
+}
+
+Answer AddressSpace::import_block(int device, Address origin, Bytes bytes, Address& address) {
+  address = find_plain_addresses(round_up(bytes, kPage), kPage);
+  if (address == 0) return kNoRoom;
+  std::uint64_t physical = take_physical(bytes);
+  for_each_extent(origin, 1, [&](const Extent& extent) { physical = extent.physical; });
+  mappings_.emplace(address, Mapped{bytes, Memory::none, device, true});
+  const std::uint64_t bit = std::uint64_t{1} << device;
+  views_.assign(address, address + bytes, {physical - address, bit, bit});
+  ++alias_count_;
+  return {};
+}
+
+Answer AddressSpace::close_block(Address address) {
+  const auto it = mappings_.find(address);
+  if (it == mappings_.end() || !it->second.is_import) return invalid("the block is no import");
+  views_.erase(address, address + it->second.bytes);
+  mappings_.erase(it);
+  --alias_count_;
+  return {};
+}
+
+void AddressSpace::set_peer_access(int device, int peer, bool enabled) {
+  const std::uint64_t bit = std::uint64_t{1} << device;
+  const auto set = [&](std::uint64_t& bits) { bits = enabled ? bits | bit : bits & ~bit; };
+  set(devices_.at(peer).peers);
+  for (const auto& [address, mapped] : mappings_) {
+    if (mapped.device != peer || mapped.memory != Memory::none) continue;
+    views_.update(address, address + mapped.bytes,
+                  [&](View& view) { set(view.readers), set(view.writers); });
+  }
 }
 
 Answer AddressSpace::release(Memory memory) {
@@ -231,7 +285,7 @@ Answer AddressSpace::map(Address address, Bytes bytes, Bytes offset, Memory memo
   if (is_unreserved(address, 1)) return invalid("the address is not reserved");
   if (coverage(address, bytes).mapped_bytes != 0) return invalid("the range is mapped already");
 
-  mappings_.emplace(address, Mapped{bytes, memory, handle.device});
+  mappings_.emplace(address, Mapped{bytes, memory, handle.device, handle.origin.has_value()});
   views_.assign(address, address + bytes, {handle.physical - address, 0, 0});
   remaps = std::exchange(handle.was_mapped, true);
   if (handle.mappings++ != 0) ++alias_count_;
@@ -304,15 +358,15 @@ Answer AddressSpace::allocate(int device, Bytes bytes, Address& address) {
   if (found == 0) return kNoRoom;
   address = found;
   mappings_.emplace(address, Mapped{bytes, Memory::none, device});
-  const std::uint64_t bit = std::uint64_t{1} << device;
-  views_.assign(address, address + bytes, {take_physical(bytes) - address, bit, bit});
+  const std::uint64_t users = std::uint64_t{1} << device | devices_.at(device).peers;
+  views_.assign(address, address + bytes, {take_physical(bytes) - address, users, users});
   devices_.at(device).charge(bytes, true);
   return {};
 }
 
 Bytes AddressSpace::allocation_at(Address address, int& device) const {
   const auto it = mappings_.find(address);
-  if (it == mappings_.end() || it->second.memory != Memory::none) return 0;
+  if (it == mappings_.end() || it->second.memory != Memory::none || it->second.is_import) return 0;
   device = it->second.device;
   return it->second.bytes;
 }
@@ -358,14 +412,16 @@ std::vector<AddressRange> AddressSpace::aliases(Address address, Bytes bytes) co
 void AddressSpace::list_mappings(int device, std::vector<Mapping>& mappings) const {
   mappings.clear();
   for (const auto& [address, mapped] : mappings_) {
-    if (mapped.device == device) mappings.push_back({address, mapped.bytes, mapped.memory});
+    if (mapped.device == device && !mapped.is_import)
+      mappings.push_back({address, mapped.bytes, mapped.memory});
   }
 }
 
 void AddressSpace::list_handles(int device, std::vector<Memory>& handles) const {
   handles.clear();
   for (const auto& [memory, handle] : handles_) {
-    if (handle.device == device && handle.references != 0) handles.push_back(memory);
+    if (handle.device == device && handle.references != 0 && !handle.origin)
+      handles.push_back(memory);
   }
 }
 

@@ -41,7 +41,14 @@ class AddressSpace {
   Answer set_access(int device, Address address, Bytes bytes, Protection protection);
   Answer allocate(int device, Bytes bytes, Address& address);
   Answer free(Address address);
+  /// Adds to, or takes from, the exports and imports that hold the memory.
+  void pin(Memory memory, int change);
+  Memory import_memory(int device, Memory origin, Bytes bytes);
+  Answer import_block(int device, Address origin, Bytes bytes, Address& address);
+  Answer close_block(Address address);
+  void set_peer_access(int device, int peer, bool enabled);
 
+  bool is_in_use(Memory memory) const;
   void occupy(int device, Bytes bytes) { devices_.at(device).occupied_bytes = bytes; }
   /// What is left of the capacity.
   Bytes room_bytes(int device) const;
@@ -82,6 +89,8 @@ class AddressSpace {
     Bytes large_bytes = 0;
     Bytes small_bytes = 0;
     Bytes peak_bytes = 0;
+    /// One bit for each other device that reaches its blocks of cuMemAlloc.
+    std::uint64_t peers = 0;
 
     void charge(Bytes bytes, bool add);
     Bytes held_bytes() const { return handle_bytes + asked_bytes; }
@@ -100,11 +109,15 @@ class AddressSpace {
     /// From cuMemCreate and cuMemRetainAllocationHandle, less those released.
     int references = 1;
     bool was_mapped = false;
+    int pins = 0;
+    /// Set for an import: the handle that it pins, or none.
+    std::optional<Memory> origin{};
   };
   struct Mapped {
     Bytes bytes;
     Memory memory;
     int device;
+    bool is_import = false;
   };
   struct View {
     /// Added to an address, modulo 2^64, it gives the physical position.
@@ -140,7 +153,7 @@ class AddressSpace {
   std::map<Address, Mapped> mappings_;
   /// The mappings again, with physically adjacent ones joined, so that a large range is few pieces.
   RangeMap<View> views_;
-  /// Mappings beyond the first of each handle.
+  /// Mappings beyond the first of each handle, and imports.
   std::uint64_t alias_count_ = 0;
   std::uint64_t last_handle_ = 0;
   std::uint64_t next_physical_ = 0;

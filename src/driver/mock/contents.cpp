@@ -56,14 +56,24 @@ bool Contents::fill(Address address, Bytes bytes, Tag tag, const Job& job) {
   return write(address, bytes, Pattern{tag, address}, job);
 }
 
-bool Contents::store(Address address, Bytes bytes, std::span<const std::byte> data,
+bool Contents::store(Address address, Bytes bytes,
+                     const std::shared_ptr<const std::vector<std::byte>>& data, Address from,
                      const Job& job) {
-  auto kept = std::make_shared<const std::vector<std::byte>>(data.begin(), data.end());
-  return write(address, bytes, Pattern{Tag{}, address, std::move(kept)}, job);
+  const bool ordered = write(address, bytes, Pattern{Tag{}, address, data}, job);
+  if (!ordered || data->size() != bytes) return ordered;
+  on_host_.for_each(from, from + bytes, [&](Address begin, Address end, const Pattern& pattern) {
+    const auto piece = std::span(*data).subspan(begin - from, end - begin);
+    if (piece.front() == MockDriver::kTaggedByte && piece.back() == MockDriver::kTaggedByte)
+      write(begin - from + address, piece.size(),
+            Pattern{pattern.tag, pattern.origin - from + address}, job);
+  });
+  return true;
 }
 
 bool Contents::load(Address address, std::span<std::byte> data, const Job& job, bool& tagged) {
   std::fill(data.begin(), data.end(), std::byte{});
+  const auto to = reinterpret_cast<Address>(data.data());
+  on_host_.erase(to, to + data.size());
   bool ordered = true;
   space_.for_each_extent(address, data.size(), [&](const Extent& extent) {
     const std::uint64_t via = extent.address - extent.physical;
@@ -73,10 +83,14 @@ bool Contents::load(Address address, std::span<std::byte> data, const Job& job, 
         ordered &= !access.writes || job.before.covers(access.work);
       }
       if (!cell.pattern) return;
-      tagged |= !cell.pattern->data;
-      if (!cell.pattern->data) return;
-      repeat_into(data.subspan(begin + via - address, end - begin), *cell.pattern->data,
-                  begin - cell.pattern->origin);
+      const std::uint64_t shift = via - address;
+      const std::span<std::byte> piece = data.subspan(begin + shift, end - begin);
+      if (cell.pattern->data)
+        return repeat_into(piece, *cell.pattern->data, begin - cell.pattern->origin);
+      tagged = true;
+      std::ranges::fill(piece, MockDriver::kTaggedByte);
+      on_host_.assign(to + begin + shift, to + end + shift,
+                      {cell.pattern->tag, to + cell.pattern->origin + shift});
     });
     cells_.update(extent.physical, extent_end, [&](Cell& c) { c.add({job.work, via, false}); });
   });

@@ -21,9 +21,11 @@ class Contents {
   explicit Contents(const AddressSpace& space) : space_(space) {}
 
   bool fill(Address address, Bytes bytes, Tag tag, const Job& job);
-  /// Writes real bytes, repeated until the range is full.
-  bool store(Address address, Bytes bytes, std::span<const std::byte> data, const Job& job);
-  /// Reads what store() wrote, and 0 elsewhere. Sets `tagged` if it meets what fill() wrote.
+  /// Writes real bytes, repeated until the range is full. They are a copy of those at `from`.
+  bool store(Address address, Bytes bytes,
+             const std::shared_ptr<const std::vector<std::byte>>& data, Address from,
+             const Job& job);
+  /// As MockDriver::read says.
   bool load(Address address, std::span<std::byte> data, const Job& job, bool& tagged);
   /// `as_memmove`: an overlap is safe, and even work that only reads the source must come before.
   bool copy(const Copy& copy, bool as_memmove, const Job& job);
@@ -65,6 +67,8 @@ class Contents {
 
   const AddressSpace& space_;
   RangeMap<Cell> cells_;
+  /// The patterns that were copied to the host, by their addresses there, as is each origin.
+  RangeMap<Pattern> on_host_;
 };
 
 }  // namespace vmmref::mock

@@ -86,6 +86,8 @@ Result MockDriver::retain(Address address, Memory& memory) {
 
 Result MockDriver::allocate(int device, Bytes bytes, Address& address) {
   return state_->call({Call::allocate, device, 0, bytes}, [&](CallRecord& record) {
+    if (const Answer gate = state_->captures.admit_unsafe(); gate.result != Result::success)
+      return gate;
     const Answer answer = state_->space.allocate(device, bytes, address);
     if (answer.result == Result::success) record.address = address;
     return answer;
@@ -94,11 +96,17 @@ Result MockDriver::allocate(int device, Bytes bytes, Address& address) {
 
 Result MockDriver::free(int device, Address address) {
   return state_->call({Call::free, device, address}, [&] {
+    if (const Answer gate = state_->captures.admit_unsafe(); gate.result != Result::success)
+      return gate;
     int owner = device;
-    // The driver waits for the device, but not when the block is from cuMemAllocAsync.
+    // The driver waits for each device that reaches it, but not when the block is from
+    // cuMemAllocAsync.
     if (state_->space.allocation_at(address, owner) != 0 &&
         !state_->stream_ordered.contains(address)) {
-      state_->timeline.wait_for(state_->timeline.all_work(owner));
+      for (int user = 0; user < state_->config.devices; ++user) {
+        if (state_->space.is_accessible(user, address, 1))
+          state_->timeline.wait_for(state_->timeline.all_work(user));
+      }
     }
     return state_->free_at("cuMemFree", address, state_->timeline.host());
   });

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "driver/mock/address_space.h"
+#include "driver/mock/captures.h"
 #include "driver/mock/contents.h"
 #include "driver/mock/faults.h"
 #include "driver/mock/timeline.h"
@@ -52,7 +53,27 @@ struct MockDriver::State {
     return record.result;
   }
 
-  /// Runs `body(job)` as a kernel that touches the range.
+  /// Runs `body(lane)`, which gives an Answer, as a call that is not counted.
+  template <class Body>
+  Result on_lane(std::string_view name, int device, Stream stream, Body&& body) {
+    const std::lock_guard lock(mutex);
+    if (device < 0 || device >= config.devices) return Result::invalid_device;
+    if (devices.at(device).lost != Result::success) return devices.at(device).lost;
+    mock::Timeline::Lane* lane = timeline.find(device, stream);
+    return conclude(name, lane != nullptr ? body(*lane) : mock::kNoStream);
+  }
+
+  /// Runs `work(lane)` now; or, if the stream is being captured, keeps a copy of it for the graph.
+  template <class Work>
+  mock::Answer enqueue(mock::Timeline::Lane& lane, const Work& work) {
+    const mock::Answer admitted = captures.admit(lane);
+    if (admitted.result != Result::success) return admitted;
+    if (!captures.has(lane)) return work(lane);
+    captures.add(lane, work);
+    return {};
+  }
+
+  /// Queues `body(job)` as a kernel that touches the range.
   template <class Body>
   Result launch(int device, Address address, Bytes bytes, Stream stream, Body&& body);
 
@@ -61,7 +82,7 @@ struct MockDriver::State {
   void note(Note made);
   /// Notes the misuse, if any.
   Result conclude(std::string_view name, const mock::Answer& answer);
-  /// Queues a copy between ranges that are known to be accessible.
+  /// Queues a copy between ranges that are accessible now.
   mock::Answer queue_copy(const Copy& copy, mock::Timeline::Lane& lane);
   /// Frees a block of cuMemAlloc or cuMemAllocAsync, on which all work must come before `moment`.
   mock::Answer free_at(std::string_view name, Address address, mock::VectorClock moment);
@@ -74,6 +95,9 @@ struct MockDriver::State {
   mock::AddressSpace space;
   mock::Timeline timeline;
   mock::Contents contents;
+  mock::Captures captures;
+  std::map<Graph, mock::Nodes> graphs;
+  std::uintptr_t last_graph = 0;
   std::vector<Device> devices;
   /// The blocks of cuMemAllocAsync, each with the moment of its allocation.
   std::map<Address, mock::VectorClock> stream_ordered;

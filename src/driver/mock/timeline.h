@@ -53,6 +53,7 @@ class Timeline {
   struct Mark {
     int device = 0;
     VectorClock clock;
+    bool was_recorded = false;
   };
 
   explicit Timeline(int devices);

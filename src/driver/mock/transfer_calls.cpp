@@ -36,11 +36,15 @@ Result MockDriver::write(int device, Address address, Bytes bytes, std::span<con
     if (!is_reachable(state_->space, lane->device, address, bytes, Protection::read_write)) {
       return mock::kNoAccess;
     }
-    if (!state_->contents.store(address, bytes, data, state_->timeline.start(*lane))) {
-      state_->note_race(kName, address, bytes);
-    }
-    state_->disturbed.push_back({address, address + bytes});
-    return mock::Answer{};
+    const auto kept = std::make_shared<const std::vector<std::byte>>(data.begin(), data.end());
+    const auto from = reinterpret_cast<Address>(data.data());
+    return state_->enqueue(*lane, [=, this](mock::Timeline::Lane& on) {
+      if (bytes != 0 && !state_->space.locate(address)) return mock::kNoAccess;
+      if (!state_->contents.store(address, bytes, kept, from, state_->timeline.start(on)))
+        state_->note_race(kName, address, bytes);
+      state_->disturbed.push_back({address, address + bytes});
+      return mock::Answer{};
+    });
   });
 }
 
@@ -54,10 +58,14 @@ Result MockDriver::read(int device, Address address, std::span<std::byte> data, 
     if (!is_reachable(state_->space, lane->device, address, data.size(), Protection::read)) {
       return mock::kNoAccess;
     }
-    if (!state_->contents.load(address, data, state_->timeline.start(*lane), tagged)) {
-      state_->note_race(kName, address, data.size());
-    }
-    return mock::Answer{};
+    bool* const tells = state_->captures.has(*lane) ? nullptr : &tagged;
+    return state_->enqueue(*lane, [=, this](mock::Timeline::Lane& on) {
+      bool unheard = false;
+      if (!state_->contents.load(address, data, state_->timeline.start(on),
+                                 tells != nullptr ? *tells : unheard))
+        state_->note_race(kName, address, data.size());
+      return mock::Answer{};
+    });
   });
 }
 

@@ -53,6 +53,7 @@ Result MockDriver::destroy_event(int device, Event event) {
     if (mark == nullptr) return kNoEvent;
     --state_->devices.at(mark->device).events;
     state_->timeline.destroy(event);
+    state_->captures.forget(event);
     return Answer{};
   });
 }
@@ -66,7 +67,11 @@ Result MockDriver::record_event(int device, Event event, Stream stream) {
     if (mark->device != lane->device) {
       return Answer{Result::invalid_handle, "the event and the stream are of different devices"};
     }
-    mark->clock = state_->timeline.submit(*lane);
+    if (const Answer gate = state_->captures.admit(*lane); gate.result != Result::success)
+      return gate;
+    state_->captures.record(event, *lane);
+    mark->was_recorded = true;
+    if (!state_->captures.has(*lane)) mark->clock = state_->timeline.submit(*lane);
     return Answer{};
   });
 }
@@ -75,6 +80,8 @@ Result MockDriver::query_event(int device, Event event) {
   return state_->call({Call::query_event, device}, [&] {
     const Timeline::Mark* mark = state_->timeline.find(event);
     if (mark == nullptr) return kNoEvent;
+    if (const Answer gate = state_->captures.admit_host(event); gate.result != Result::success)
+      return gate;
     if (!state_->timeline.finished().covers(mark->clock)) return Answer{Result::not_ready};
     state_->timeline.wait_for(mark->clock);
     return Answer{};
@@ -85,6 +92,8 @@ Result MockDriver::synchronize_event(int device, Event event) {
   return state_->call({Call::synchronize_event, device}, [&] {
     const Timeline::Mark* mark = state_->timeline.find(event);
     if (mark == nullptr) return kNoEvent;
+    if (const Answer gate = state_->captures.admit_host(event); gate.result != Result::success)
+      return gate;
     state_->timeline.wait_for(mark->clock);
     return Answer{};
   });
@@ -96,6 +105,12 @@ Result MockDriver::wait_event(int device, Stream stream, Event event) {
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     if (mark == nullptr) return kNoEvent;
     if (lane == nullptr) return kNoStream;
+    bool is_done = false;
+    if (const Answer answer = state_->captures.wait(*lane, event, mark->was_recorded, is_done);
+        is_done)
+      return answer;
+    // On the legacy stream even a wait is a barrier for the blocking ones.
+    state_->timeline.submit(*lane);
     lane->clock.join(mark->clock);
     return Answer{};
   });
@@ -105,6 +120,8 @@ Result MockDriver::synchronize_stream(int device, Stream stream) {
   return state_->call({Call::synchronize_stream, device}, [&] {
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     if (lane == nullptr) return kNoStream;
+    if (const Answer gate = state_->captures.admit_host(*lane); gate.result != Result::success)
+      return gate;
     state_->timeline.wait_for(state_->timeline.tail(*lane));
     return Answer{};
   });
@@ -113,7 +130,8 @@ Result MockDriver::synchronize_stream(int device, Stream stream) {
 void MockDriver::wait_for_stream(int device, Stream stream) {
   const std::lock_guard lock(state_->mutex);
   Timeline& timeline = state_->timeline;
-  if (auto* lane = timeline.find(device, stream)) timeline.wait_for(timeline.tail(*lane));
+  auto* lane = timeline.find(device, stream);
+  if (lane != nullptr && !state_->captures.has(*lane)) timeline.wait_for(timeline.tail(*lane));
 }
 
 void MockDriver::wait_for_device(int device) {
@@ -125,6 +143,8 @@ Result MockDriver::query_stream(int device, Stream stream) {
   return state_->call("cuStreamQuery", {Call::query_event, device}, [&] {
     Timeline::Lane* lane = state_->timeline.find(device, stream);
     if (lane == nullptr) return kNoStream;
+    if (const Answer gate = state_->captures.admit_host(*lane); gate.result != Result::success)
+      return gate;
     const mock::VectorClock& tail = state_->timeline.tail(*lane);
     if (!state_->timeline.finished().covers(tail)) return Answer{Result::not_ready};
     state_->timeline.wait_for(tail);
@@ -134,18 +154,22 @@ Result MockDriver::query_stream(int device, Stream stream) {
 
 Result MockDriver::synchronize_device(int device) {
   return state_->call({Call::synchronize_device, device}, [&] {
+    if (const Answer gate = state_->captures.admit_host(device); gate.result != Result::success)
+      return gate;
     state_->timeline.wait_for(state_->timeline.all_work(device));
     return Answer{};
   });
 }
 
 Answer MockDriver::State::queue_copy(const Copy& copy, Timeline::Lane& lane) {
-  if (!contents.copy(copy, false, timeline.start(lane))) note_race("a copy", copy.from, copy.bytes);
-  disturbed.push_back({copy.to, copy.to + copy.bytes});
-  if (std::max(copy.from, copy.to) - std::min(copy.from, copy.to) < copy.bytes) {
-    return {Result::success, "the source and the destination overlap"};
-  }
-  return {};
+  return enqueue(lane, [this, copy](Timeline::Lane& on) {
+    if (!space.locate(copy.from) || !space.locate(copy.to))
+      return copy.bytes != 0 ? kNoAccess : Answer{};
+    if (!contents.copy(copy, false, timeline.start(on))) note_race("a copy", copy.from, copy.bytes);
+    disturbed.push_back({copy.to, copy.to + copy.bytes});
+    const bool overlaps = std::max(copy.from, copy.to) - std::min(copy.from, copy.to) < copy.bytes;
+    return Answer{Result::success, overlaps ? "the source and the destination overlap" : nullptr};
+  });
 }
 
 Result MockDriver::copy(int device, const Copy& copy, Stream stream) {
@@ -178,23 +202,19 @@ Result MockDriver::move(int device, std::span<const Copy> batch) {
 template <class Body>
 Result MockDriver::State::launch(int device, Address address, Bytes bytes, Stream stream,
                                  Body&& body) {
-  const std::lock_guard lock(mutex);
-  if (device < 0 || device >= config.devices) return Result::invalid_device;
-  Result& lost = devices.at(device).lost;
-  if (lost != Result::success) return lost;
-  Timeline::Lane* lane = timeline.find(device, stream);
-  if (lane == nullptr) return conclude("a kernel", kNoStream);
-  if (!space.is_accessible(lane->device, address, bytes)) {
+  const auto kernel = [=, this](Timeline::Lane& lane) {
+    if (space.is_accessible(lane.device, address, bytes))
+      return body(timeline.start(lane)), Answer{};
     // The launch succeeds. The kernel dies, and every later call says so.
-    lost = Result::illegal_address;
-    return conclude("a kernel", {Result::success, kNoAccess.misuse});
-  }
-  body(timeline.start(*lane));
-  return Result::success;
+    devices.at(device).lost = Result::illegal_address;
+    return Answer{Result::success, kNoAccess.misuse};
+  };
+  return on_lane("a kernel", device, stream,
+                 [&](Timeline::Lane& lane) { return enqueue(lane, kernel); });
 }
 
 Result MockDriver::fill(int device, Address address, Bytes bytes, Tag tag, Stream stream) {
-  return state_->launch(device, address, bytes, stream, [&](const Job& job) {
+  return state_->launch(device, address, bytes, stream, [=, this](const Job& job) {
     if (!state_->contents.fill(address, bytes, tag, job)) {
       state_->note_race("a write", address, bytes);
     }
@@ -202,7 +222,7 @@ Result MockDriver::fill(int device, Address address, Bytes bytes, Tag tag, Strea
 }
 
 Result MockDriver::compare(int device, Address address, Bytes bytes, Tag tag, Stream stream) {
-  return state_->launch(device, address, bytes, stream, [&](const Job& job) {
+  return state_->launch(device, address, bytes, stream, [=, this](const Job& job) {
     state_->devices.at(device).wrong_bytes += state_->contents.wrong_bytes(address, bytes, tag);
     state_->contents.use(address, bytes, job.work);
   });
@@ -210,8 +230,9 @@ Result MockDriver::compare(int device, Address address, Bytes bytes, Tag tag, St
 
 Result MockDriver::use(int device, Address address, Bytes bytes, std::chrono::microseconds /*time*/,
                        Stream stream) {
-  return state_->launch(device, address, bytes, stream,
-                        [&](const Job& job) { state_->contents.use(address, bytes, job.work); });
+  return state_->launch(device, address, bytes, stream, [=, this](const Job& job) {
+    state_->contents.use(address, bytes, job.work);
+  });
 }
 
 Result MockDriver::take_wrong_bytes(int device, Bytes& bytes) {

@@ -54,6 +54,7 @@ Result set_peer_access(Context peer, bool enable) {
     const std::uint64_t bit = std::uint64_t{1} << device;
     require(((peers & bit) == 0) == enable, enable ? kPeerAlreadyEnabled : kPeerNotEnabled);
     peers ^= bit;
+    world.mock.set_peer_access(world.current_device(), device, enable);
   });
 }
 

@@ -35,12 +35,14 @@ bool is_on_host(const World& world, Address address, Side side) {
   return is_readable(address);
 }
 
-Result copy_to_host(World& world, const Copy& copy, const Queue& queue) {
-  bool tagged = false;
-  const Result result = world.mock.read(queue.device, copy.from,
-                                        {host_pointer(copy.to), copy.bytes}, queue.stream, tagged);
-  if (tagged) world.unmodelled("cuMemcpyDtoH of what the application wrote into a block");
-  return result;
+/// The mock knows what the application wrote only by where on the host that was put.
+void require_known_origin(const World& world, const Copy& copy) {
+  const auto holds_it = [&](const auto& range) {
+    return range.first <= copy.from && copy.from < range.second;
+  };
+  if (!world.host_copies.empty() && *host_pointer(copy.from) == MockDriver::kTaggedByte &&
+      std::ranges::none_of(world.host_copies, holds_it))
+    world.unmodelled("a block's contents that have been moved within the host");
 }
 
 Result transfer(const Copy& copy, Side from, Side to, Stream stream, Mode mode) {
@@ -56,24 +58,33 @@ Result transfer(const Copy& copy, Side from, Side to, Stream stream, Mode mode) 
                  : world.mock.copy_between_devices(queue.device, copy, queue.stream);
     }
     world.require_no_gpu("a copy to or from the host");
+    const bool from_pageable = from_host && world.host_block_at(copy.from) == nullptr;
+    const bool to_pageable = to_host && world.host_block_at(copy.to) == nullptr;
+    // This one returns once earlier work is done and the bytes are staged. They arrive later.
+    const bool is_staged = from_pageable && !to_host && mode == Mode::synchronous;
+    if (is_staged) world.mock.wait_for_stream(queue.device, queue.stream);
+    bool tagged = false;
     if (from_host && to_host) {
+      world.require_no_capture(queue, "a copy within the host");
       std::memmove(host_pointer(copy.to), host_pointer(copy.from), copy.bytes);
     } else if (to_host) {
-      require_success(copy_to_host(world, copy, queue));
+      require_success(world.mock.read(queue.device, copy.from, {host_pointer(copy.to), copy.bytes},
+                                      queue.stream, tagged));
+      if (tagged) world.host_copies.emplace(copy.to, copy.to + copy.bytes);
     } else {
+      require_known_origin(world, copy);
       require_success(world.mock.write(queue.device, copy.to, copy.bytes,
                                        {host_pointer(copy.from), copy.bytes}, queue.stream));
     }
-    const bool to_pageable = to_host && world.host_block_at(copy.to) == nullptr;
-    if (mode == Mode::synchronous || to_pageable)
+    if ((mode == Mode::synchronous && !is_staged) || to_pageable)
       world.mock.wait_for_stream(queue.device, queue.stream);
     return Result::success;
   });
 }
 
-/// No memset of device memory makes the host wait.
+/// Only a memset of pinned memory makes the host wait.
 template <class Element>
-Result set_elements(Address address, Element value, std::size_t count, Stream stream) {
+Result set_elements(Address address, Element value, std::size_t count, Stream stream, Mode mode) {
   return entry([&](World& world) {
     const Queue queue = world.queue_of(stream);
     if (count == 0) return Result::success;
@@ -83,6 +94,8 @@ Result set_elements(Address address, Element value, std::size_t count, Stream st
     if (const auto* block = world.host_block_at(address)) {
       world.expect(bytes <= block->first + block->second.bytes - address,
                    "cuMemset: the range runs past the end of its block");
+      world.require_no_capture(queue, "cuMemset of host memory");
+      if (mode == Mode::synchronous) world.mock.wait_for_stream(queue.device, queue.stream);
       std::fill_n(reinterpret_cast<Element*>(host_pointer(address)), count, value);
       return Result::success;
     }
@@ -119,10 +132,10 @@ VMMREF_PER_THREAD(cuMemcpyPeerAsync, _ptsz, 6)
 
 #define VMMREF_MEMSET(name, Element)                                                     \
   Result name##_v2(Address address, Element value, std::size_t count) {                  \
-    return set_elements(address, value, count, Stream{});                                \
+    return set_elements(address, value, count, Stream{}, Mode::synchronous);             \
   }                                                                                      \
   Result name##Async(Address address, Element value, std::size_t count, Stream stream) { \
-    return set_elements(address, value, count, stream);                                  \
+    return set_elements(address, value, count, stream, Mode::asynchronous);              \
   }                                                                                      \
   VMMREF_PER_THREAD(name##_v2, _ptds, 3)                                                 \
   VMMREF_PER_THREAD(name##Async, _ptsz, 4)

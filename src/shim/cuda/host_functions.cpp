@@ -18,6 +18,7 @@ Result launch_on_host(Stream stream, std::function<void()> function) {
     if (world.has_host()) world.unmodelled("cuLaunchHostFunc");
     const Queue queue = world.queue_of(stream);
     world.info_about(stream);
+    world.require_no_capture(queue, "cuLaunchHostFunc");
     world.mock.wait_for_stream(queue.device, queue.stream);
     std::promise<void> ran;
     done = ran.get_future();

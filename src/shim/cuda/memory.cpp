@@ -17,6 +17,8 @@ struct PointerFacts {
   AddressRange range{};
   Context context = Context::none;
   Pool pool = Pool::none;
+  /// False for a mapping that has no access yet.
+  bool is_reachable = true;
 };
 
 PointerFacts facts_about(const World& world, Address address) {
@@ -30,6 +32,7 @@ PointerFacts facts_about(const World& world, Address address) {
   const std::optional<Located> found = world.mock.locate(address);
   if (!found) return {};
   PointerFacts facts{kMemoryDevice, found->device, found->range};
+  facts.is_reachable = world.mock.protection_at(found->device, address) != Protection::none;
   if (const auto block = world.blocks.find(facts.range.begin); block != world.blocks.end()) {
     facts.context = block->second.context;
     facts.pool = block->second.pool;
@@ -110,7 +113,7 @@ Result cuMemFree_v2(Address address) {
     const std::optional<Located> found = world.mock.locate(address);
     const Result result =
         world.driver.free(found ? found->device : world.current_device_or_first(), address);
-    if (result == Result::success) world.forget_block(address);
+    if (result == Result::success) world.forget_block(address, false);
     return result;
   });
 }
@@ -118,7 +121,7 @@ Result cuMemFree_v2(Address address) {
 Result cuMemGetAddressRange_v2(Address* base, Bytes* bytes, Address address) {
   return entry([&](World& world) {
     const PointerFacts facts = facts_about(world, address);
-    require(facts.type != 0, kNotFound);
+    require(facts.type != 0 && facts.is_reachable, kNotFound);
     // Unlike the pointer's attributes, this gives the mapping and not its reservation.
     const std::optional<Located> found = world.mock.locate(address);
     if (base != nullptr) *base = found ? found->mapping.address : facts.range.begin;
@@ -129,8 +132,10 @@ Result cuMemGetAddressRange_v2(Address* base, Bytes* bytes, Address address) {
 
 Result cuPointerGetAttribute(void* data, PointerAttribute attribute, Address address) {
   return entry([&](World& world) {
-    const int type = facts_about(world, address).type;
-    require(type != 0 && (attribute != PointerAttribute::host_pointer || type == kMemoryHost));
+    const PointerFacts facts = facts_about(world, address);
+    require(facts.type != 0 &&
+            (attribute != PointerAttribute::host_pointer || facts.type == kMemoryHost));
+    require(attribute != PointerAttribute::device_pointer || facts.is_reachable);
     get_pointer_attribute(world, data, attribute, address);
   });
 }
@@ -150,6 +155,7 @@ Result cuMemHostAlloc(void** pointer, Bytes bytes, unsigned /*flags*/) {
     world.note_dependence();
     pointee(pointer) = nullptr;
     if (bytes == 0) return;
+    require_success(world.mock.admit_unsafe_call("cuMemHostAlloc"));
     require(bytes <= TiB && posix_memalign(pointer, kHostAlignment, bytes) == 0,
             Result::out_of_memory);
     world.host_blocks[reinterpret_cast<Address>(*pointer)] = {bytes, device, true};
@@ -165,6 +171,7 @@ Result cuMemFreeHost(void* pointer) {
     world.expect(block != world.host_blocks.end() && block->second.allocated,
                  "cuMemFreeHost: the address did not come from cuMemHostAlloc");
     world.require_no_gpu("cuMemFreeHost");
+    require_success(world.mock.admit_unsafe_call("cuMemFreeHost"));
     world.mock.wait_for_device(block->second.device);
     world.host_blocks.erase(block);
     std::free(pointer);

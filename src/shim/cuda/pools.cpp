@@ -10,17 +10,19 @@ namespace {
 Result allocate_from(World& world, Pool pool, Bytes bytes, const Queue& queue, Address& address) {
   PoolState& state = world.state_of(pool);
   world.require_no_gpu("cuMemAllocAsync");
+  world.require_no_capture(queue, "cuMemAllocAsync");
   address = 0;
   if (bytes == 0) return Result::success;
-  if (state.max_bytes != 0 && bytes > state.max_bytes - state.used_bytes)
+  if (state.max_bytes != 0 && bytes > state.max_bytes - state.held_bytes)
     return Result::out_of_memory;
   const Result result =
       world.mock.allocate_async(queue.device, queue.stream, state.device, bytes, address);
   if (result != Result::success) return result;
   world.blocks[address] = {bytes, Context::none, pool};
+  state.held_bytes += bytes;
   state.used_bytes += bytes;
   state.used_high_bytes = std::max(state.used_high_bytes, state.used_bytes);
-  state.reserved_high_bytes = std::max(state.reserved_high_bytes, state.used_bytes);
+  state.reserved_high_bytes = std::max(state.reserved_high_bytes, state.held_bytes);
   return result;
 }
 
@@ -35,6 +37,7 @@ Bytes& pool_counter(PoolState& state, PoolAttribute attribute) {
     case PoolAttribute::release_threshold:
       return state.release_threshold_bytes;
     case PoolAttribute::reserved:
+      return state.held_bytes;
     case PoolAttribute::used:
       return state.used_bytes;
     case PoolAttribute::reserved_high:
@@ -69,6 +72,7 @@ Result cuMemFreeAsync(Address address, Stream stream) {
     const Queue queue = world.queue_of(stream);
     if (address == 0) return Result::success;
     world.require_no_gpu("cuMemFreeAsync");
+    world.require_no_capture(queue, "cuMemFreeAsync");
     const Result result = world.mock.free_async(queue.device, queue.stream, address);
     if (result == Result::success) world.forget_block(address);
     return result;
@@ -79,6 +83,8 @@ Result cuMemPoolCreate(Pool* pool, const PoolProperties* properties) {
   return entry([&](World& world) {
     if (pointee(properties).type > kAllocationPinned)
       world.unmodelled("cuMemPoolCreate of managed memory");
+    require(properties->location.type != kLocationDevice ||
+            properties->location.id < world.mock.device_count());
     const int device = world.device_at(properties->location, "cuMemPoolCreate");
     world.expect(properties->type == kAllocationPinned, "cuMemPoolCreate: the type is not pinned");
     require((properties->handle_types & kHandleFabric) == 0, Result::not_permitted);
@@ -136,15 +142,17 @@ Result cuMemPoolSetAttribute(Pool pool, PoolAttribute attribute, const void* val
     PoolState& state = world.state_of(pool);
     world.note_dependence();
     if (int* on = reuse_switch(state, attribute)) {
-      *on = pointee(static_cast<const int*>(value));
+      *on = pointee(static_cast<const int*>(value)) != 0 ? 1 : 0;
       return;
     }
     Bytes& counter = pool_counter(state, attribute);
     const Bytes bytes = pointee(static_cast<const Bytes*>(value));
     const bool is_peak = attribute != PoolAttribute::release_threshold;
     // A peak can only be reset, and then starts again from the current figure.
-    require(&counter != &state.used_bytes && (!is_peak || bytes == 0));
-    counter = is_peak ? state.used_bytes : bytes;
+    require(&counter != &state.used_bytes && &counter != &state.held_bytes &&
+            (!is_peak || bytes == 0));
+    const Bytes now = attribute == PoolAttribute::used_high ? state.used_bytes : state.held_bytes;
+    counter = is_peak ? now : bytes;
   });
 }
 
@@ -154,6 +162,7 @@ Result cuMemPoolSetAccess(Pool pool, const AccessDescriptor* descriptors, std::s
     const int owner = world.state_of(pool).device;
     for (const AccessDescriptor& descriptor : std::span(&pointee(descriptors), count)) {
       const bool is_owner = world.device_at(descriptor.location, "cuMemPoolSetAccess") == owner;
+      require(Protection{descriptor.protection} != Protection::read, Result::not_supported);
       require(!is_owner || Protection{descriptor.protection} == Protection::read_write,
               Result::invalid_device);
     }

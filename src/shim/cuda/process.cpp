@@ -69,7 +69,9 @@ Result run_entry(Needs needs, Result (*body)(const void*, World&), const void* c
     self.world = std::make_unique<World>(*self.standalone);
   }
   if (needs == Needs::initialisation && !self.world->initialised) return kNotInitialized;
+  self.world->end_closed_exports();
   const Result result = run_body(*self.world, body, closure);
+  self.world->end_closed_exports();
   if (self.standalone) self.standalone->update_record();
   return result;
 }
@@ -97,10 +99,12 @@ int vmmref_shim_device_count() {
   return count;
 }
 
-Result vmmref_shim_launch(const char* name) {
+Result vmmref_shim_launch(Stream stream) {
   return entry([&](World& world) {
-    if (world.has_host()) world.unmodelled(std::string(name) + ": kernels do not run");
+    if (world.has_host()) world.unmodelled("cudaLaunchKernel: kernels do not run");
     world.standalone->add_kernel();
+    const Queue queue = world.queue_of(stream);
+    return world.mock.launch_idle(queue.device, queue.stream);
   });
 }
 

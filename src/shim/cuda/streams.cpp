@@ -133,24 +133,6 @@ Result cuStreamGetId(Stream stream, std::uint64_t* id) {
   });
 }
 
-// Beginning a capture is not modelled, so none is ever under way.
-Result cuStreamIsCapturing(Stream stream, int* status) {
-  return entry([&](World& world) {
-    world.info_about(stream);
-    pointee(status) = 0;
-  });
-}
-
-// Every version starts with these parameters, and sets the others only during a capture.
-VMMREF_ALIAS(cuStreamGetCaptureInfo, cuStreamIsCapturing, 2)
-VMMREF_ALIAS(cuStreamGetCaptureInfo_v2, cuStreamIsCapturing, 2)
-VMMREF_ALIAS(cuStreamGetCaptureInfo_v3, cuStreamIsCapturing, 2)
-
-Result cuThreadExchangeStreamCaptureMode(int* mode) {
-  thread_local int current = 0;
-  return entry([&](World&) { std::swap(pointee(mode), current); });
-}
-
 Result cuEventCreate(Event* event, unsigned flags) {
   return entry([&](World& world) {
     require(flags < 2 * kEventInterprocess);
@@ -199,8 +181,13 @@ Result cuEventElapsedTime_v2(float* milliseconds, Event start, Event end) {
       require(found != world.events.end() && found->second.recorded &&
                   (found->second.flags & kEventDisableTiming) == 0,
               Result::invalid_handle);
+      require_success(world.mock.admit_event("cuEventElapsedTime", event));
     }
-    for (const Event event : {start, end}) require_success(poll_event(world, event));
+    const CaptureMode mode = world.mock.exchange_capture_mode(CaptureMode::relaxed);
+    Result result = poll_event(world, start);
+    if (result == Result::success) result = poll_event(world, end);
+    world.mock.exchange_capture_mode(mode);
+    require_success(result);
     pointee(milliseconds) = 0;
   });
 }
@@ -217,10 +204,6 @@ VMMREF_PER_THREAD(cuStreamGetDevice, _ptsz, 2)
 VMMREF_PER_THREAD(cuStreamGetCtx, _ptsz, 2)
 VMMREF_PER_THREAD(cuStreamGetCtx_v2, _ptsz, 3)
 VMMREF_PER_THREAD(cuStreamGetId, _ptsz, 2)
-VMMREF_PER_THREAD(cuStreamIsCapturing, _ptsz, 2)
-VMMREF_PER_THREAD(cuStreamGetCaptureInfo, _ptsz, 2)
-VMMREF_PER_THREAD(cuStreamGetCaptureInfo_v2, _ptsz, 2)
-VMMREF_PER_THREAD(cuStreamGetCaptureInfo_v3, _ptsz, 2)
 VMMREF_PER_THREAD(cuEventRecord, _ptsz, 2)
 VMMREF_PER_THREAD(cuEventRecordWithFlags, _ptsz, 3)
 

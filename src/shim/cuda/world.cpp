@@ -43,6 +43,13 @@ void World::require_no_gpu(const char* call) const {
   if (host.mirror != nullptr) unmodelled(std::string(call) + " in a replay on a GPU");
 }
 
+void World::require_no_capture(const Queue& queue, const char* call) const {
+  CaptureInfo info;
+  if (mock.stream_info(queue.device, queue.stream))
+    std::ignore = mock.capture_info(queue.device, queue.stream, info);
+  if (info.status != CaptureStatus::none) unmodelled(std::string(call) + " in a capture");
+}
+
 void World::note_dependence() const {
   if (host.is_dependent != nullptr) *host.is_dependent = true;
 }
@@ -133,12 +140,13 @@ const std::pair<const Address, HostBlock>* World::host_block_at(Address address)
   return address - block.first < block.second.bytes ? &block : nullptr;
 }
 
-void World::forget_block(Address address) {
+void World::forget_block(Address address, bool lowers_used) {
   const auto block = blocks.extract(address);
   if (!block || block.mapped().pool == Pool::none) return;
   // A destroyed pool lives on until its blocks are freed.
-  pools.at(static_cast<std::uintptr_t>(block.mapped().pool) - kFirstPool).used_bytes -=
-      block.mapped().bytes;
+  PoolState& pool = pools.at(static_cast<std::uintptr_t>(block.mapped().pool) - kFirstPool);
+  pool.held_bytes -= block.mapped().bytes;
+  if (lowers_used) pool.used_bytes -= block.mapped().bytes;
 }
 
 }  // namespace vmmref::shim

@@ -55,6 +55,8 @@ struct PoolState {
   bool destroyed = false;
   std::array<int, 3> reuse{1, 1, 1};
   Bytes release_threshold_bytes = 0;
+  Bytes held_bytes = 0;
+  /// As the driver reports it, which goes on counting a block that cuMemFree has freed.
   Bytes used_bytes = 0;
   Bytes used_high_bytes = 0;
   Bytes reserved_high_bytes = 0;
@@ -65,6 +67,11 @@ struct BlockState {
   Bytes bytes = 0;
   Context context = Context::none;
   Pool pool = Pool::none;
+};
+
+struct OpenedBlock {
+  Address address = 0;
+  int count = 0;
 };
 
 struct HostBlock {
@@ -120,8 +127,12 @@ struct World {
   StreamInfo info_about(Stream stream);
   /// The pinned block that holds the address, or null.
   const std::pair<const Address, HostBlock>* host_block_at(Address address) const;
+  /// Lets go of the memory that only a descriptor has held, once that is closed.
+  void end_closed_exports();
+  /// For a call that cannot be part of a graph here.
+  void require_no_capture(const Queue& queue, const char* call) const;
   /// Comes after the mock has freed a block.
-  void forget_block(Address address);
+  void forget_block(Address address, bool lowers_used = true);
 
   Host host;
   MockDriver& mock;
@@ -138,6 +149,12 @@ struct World {
   std::map<Memory, AllocationProperties> handles;
   /// Under a mirror, which knows nothing of the references that cuMemRetainAllocationHandle gives.
   std::multiset<Memory> retained;
+  /// Each with a descriptor of our own for what was given out.
+  std::multimap<Memory, int> exports;
+  /// From and up to where the Host's patterns have been copied to host memory.
+  std::set<std::pair<Address, Address>> host_copies;
+  /// By the exporter and its address.
+  std::map<std::pair<std::int64_t, Address>, OpenedBlock> opened;
   std::map<Event, EventState> events;
   std::map<Stream, StreamState> streams;
   /// How often each has been found unfinished.

@@ -18,12 +18,16 @@ void __cudaRegisterHostVar() {}
 void __cudaRegisterUnifiedTable() {}
 char __cudaInitModule() { return 1; }
 
-unsigned __cudaPushCallConfiguration() { return 0; }
+unsigned __cudaPushCallConfiguration(Dim3 /*grid*/, Dim3 /*block*/, Bytes /*shared*/,
+                                     Stream stream) {
+  vmmref_shim_thread()->launch_stream = stream;
+  return 0;
+}
 
 Result __cudaPopCallConfiguration(Dim3* grid, Dim3* block, Bytes* shared_bytes, Stream* stream) {
   *grid = *block = {1, 1, 1};
   *shared_bytes = 0;
-  *stream = Stream::legacy;
+  *stream = vmmref_shim_thread()->launch_stream;
   return Result::success;
 }
 
@@ -41,14 +45,21 @@ Result cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) {
 VMMREF_ALIAS(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags,
              cudaOccupancyMaxActiveBlocksPerMultiprocessor, 1)
 
-#define VMMREF_LAUNCH(name)                                                    \
-  Result name() { return in_context(vmmref_shim_launch, "cudaLaunchKernel"); } \
-  Result name##_ptsz() { return name(); }
+Result cudaLaunchKernel(const void* /*kernel*/, Dim3 /*grid*/, Dim3 /*block*/, void* /*arguments*/,
+                        Bytes /*shared*/, Stream stream) {
+  return in_context(vmmref_shim_launch, stream);
+}
 
-VMMREF_LAUNCH(__cudaLaunchKernel)
-VMMREF_LAUNCH(cudaLaunchKernel)
-VMMREF_LAUNCH(cudaLaunchKernelExC)
-VMMREF_LAUNCH(cudaLaunchCooperativeKernel)
+Result cudaLaunchKernelExC(const LaunchConfig* config) {
+  return in_context(vmmref_shim_launch, config->stream);
+}
+
+VMMREF_ALIAS(__cudaLaunchKernel, cudaLaunchKernel, 6)
+VMMREF_ALIAS(cudaLaunchCooperativeKernel, cudaLaunchKernel, 6)
+VMMREF_PER_THREAD(__cudaLaunchKernel, _ptsz, 6)
+VMMREF_PER_THREAD(cudaLaunchKernel, _ptsz, 6)
+VMMREF_PER_THREAD(cudaLaunchKernelExC, _ptsz, 1)
+VMMREF_PER_THREAD(cudaLaunchCooperativeKernel, _ptsz, 6)
 
 }  // extern "C"
 }  // namespace vmmref::shim

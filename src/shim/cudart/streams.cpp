@@ -1,4 +1,4 @@
-// The runtime's streams and events.
+// The runtime's streams, events and graphs.
 #include "shim/cudart/runtime.h"
 
 namespace vmmref::shim {
@@ -19,8 +19,16 @@ VMMREF_FORWARD(cudaStreamGetPriority, in_context, cuStreamGetPriority, 2)
 VMMREF_FORWARD(cudaStreamGetDevice, in_context, cuStreamGetDevice, 2)
 VMMREF_FORWARD(cudaStreamGetId, in_context, cuStreamGetId, 2)
 VMMREF_FORWARD(cudaStreamIsCapturing, in_context, cuStreamIsCapturing, 2)
-// The further parameters are set only during a capture, and none is ever under way.
-VMMREF_FORWARD(cudaStreamGetCaptureInfo, in_context, cuStreamIsCapturing, 2)
+VMMREF_FORWARD(cudaStreamBeginCapture, in_context, cuStreamBeginCapture_v2, 2)
+VMMREF_FORWARD(cudaStreamEndCapture, in_context, cuStreamEndCapture, 2)
+VMMREF_FORWARD(cudaGraphGetNodes, in_context, cuGraphGetNodes, 3)
+VMMREF_FORWARD(cudaGraphInstantiate, in_context, cuGraphInstantiateWithFlags, 3)
+VMMREF_FORWARD(cudaGraphInstantiateWithFlags, in_context, cuGraphInstantiateWithFlags, 3)
+VMMREF_FORWARD(cudaGraphLaunch, in_context, cuGraphLaunch, 2)
+VMMREF_FORWARD(cudaGraphDestroy, in_context, cuGraphDestroy, 1)
+VMMREF_FORWARD(cudaGraphExecDestroy, in_context, cuGraphDestroy, 1)
+VMMREF_FORWARD(cudaIpcGetEventHandle, in_context, cuIpcGetEventHandle, 2)
+VMMREF_FORWARD(cudaIpcOpenEventHandle, in_context, cuIpcOpenEventHandle, 2)
 VMMREF_FORWARD(cudaThreadExchangeStreamCaptureMode, initialised, cuThreadExchangeStreamCaptureMode,
                1)
 VMMREF_FORWARD(cudaLaunchHostFunc, in_context, cuLaunchHostFunc, 3)
@@ -41,7 +49,9 @@ VMMREF_PER_THREAD(cudaStreamGetPriority, _ptsz, 2)
 VMMREF_PER_THREAD(cudaStreamGetDevice, _ptsz, 2)
 VMMREF_PER_THREAD(cudaStreamGetId, _ptsz, 2)
 VMMREF_PER_THREAD(cudaStreamIsCapturing, _ptsz, 2)
-VMMREF_PER_THREAD(cudaStreamGetCaptureInfo, _ptsz, 2)
+VMMREF_PER_THREAD(cudaStreamBeginCapture, _ptsz, 2)
+VMMREF_PER_THREAD(cudaStreamEndCapture, _ptsz, 2)
+VMMREF_PER_THREAD(cudaGraphLaunch, _ptsz, 2)
 VMMREF_PER_THREAD(cudaLaunchHostFunc, _ptsz, 3)
 VMMREF_PER_THREAD(cudaStreamAddCallback, _ptsz, 4)
 VMMREF_PER_THREAD(cudaEventRecord, _ptsz, 2)

@@ -62,12 +62,18 @@ VMMREF_PER_THREAD(cudaGetDriverEntryPoint, _ptsz, 4)
 #if VMMREF_CUDART_MAJOR == 12
 VMMREF_FORWARD(cudaGetDeviceProperties_v2, initialised, get_properties, 2)
 VMMREF_FORWARD(cudaEventElapsedTime_v2, in_context, cuEventElapsedTime_v2, 3)
-VMMREF_FORWARD(cudaStreamGetCaptureInfo_v2, in_context, cuStreamIsCapturing, 2)
-VMMREF_FORWARD(cudaStreamGetCaptureInfo_v3, in_context, cuStreamIsCapturing, 2)
-VMMREF_PER_THREAD(cudaStreamGetCaptureInfo_v2, _ptsz, 2)
-VMMREF_PER_THREAD(cudaStreamGetCaptureInfo_v3, _ptsz, 2)
+Result cudaStreamGetCaptureInfo(Stream stream, CaptureStatus* status, std::uint64_t* id) {
+  return in_context(cuStreamGetCaptureInfo_v2, stream, status, id, nullptr, nullptr);
+}
+VMMREF_FORWARD(cudaStreamGetCaptureInfo_v2, in_context, cuStreamGetCaptureInfo_v2, 5)
+VMMREF_FORWARD(cudaStreamGetCaptureInfo_v3, in_context, cuStreamGetCaptureInfo_v2, 5)
+VMMREF_PER_THREAD(cudaStreamGetCaptureInfo, _ptsz, 3)
+VMMREF_PER_THREAD(cudaStreamGetCaptureInfo_v2, _ptsz, 5)
+VMMREF_PER_THREAD(cudaStreamGetCaptureInfo_v3, _ptsz, 5)
 #else
 VMMREF_FORWARD(cudaGetDeviceProperties, initialised, get_properties, 2)
+VMMREF_FORWARD(cudaStreamGetCaptureInfo, in_context, cuStreamGetCaptureInfo_v2, 5)
+VMMREF_PER_THREAD(cudaStreamGetCaptureInfo, _ptsz, 5)
 #endif
 
 }  // extern "C"

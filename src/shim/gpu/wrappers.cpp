@@ -154,6 +154,9 @@ Result look_up(const Pending& call);
   X(cuMemMap, map, map)                                                             \
   X(cuMemUnmap, unmap, unmap)                                                       \
   X(cuMemSetAccess, set_access, plain)                                              \
+  X(cuMemExportToShareableHandle, export_memory, plain) \
+  X(cuMemImportFromShareableHandle, import_memory, plain) \
+  X(cuIpcGetMemHandle, export_memory, plain) \
   X(cuMemAlloc_v2, allocate, acquire_in_context)                                    \
   X(cuMemAllocPitch_v2, allocate, allocate_rows)                                    \
   VMMREF_BOTH(X, cuMemAllocAsync, _ptsz, allocate, acquire_in_process)              \

@@ -89,7 +89,7 @@ void take_step(std::string_view name) {
       {"second-device", [] { show(cudaSetDevice(1)); }},
       {"reset", [] { show(cudaDeviceReset()); }},
       {"launch", [] { show(cudaLaunchKernel()); }},
-      {"graph", [] { show(cudaGraphLaunch(nullptr, Stream::legacy)); }},
+      {"graph", [] { show(cudaGraphExecUpdate(nullptr, nullptr, nullptr)); }},
       {"export-table", [] { show(cuGetExportTable(nullptr, nullptr)); }},
       {"kill", [] { std::raise(SIGKILL); }},
       {"race", write_on_two_streams},
