@@ -18,6 +18,7 @@ install cupy cupy-cuda13x==14.2.0 'nvidia-cuda-runtime==13.0.*'
 for version in 0.5.1 1.1.1 1.3.1; do
   install "cuda.core-$version" "cuda-core==$version" 'cuda-bindings==13.*'
 done
+install torch 'torch==2.11.*'
 install tinygrad tinygrad==0.14.0
 install jax 'jax==0.10.*' 'jax-cuda13-plugin==0.10.*' 'nvidia-cuda-runtime==13.0.*'
 

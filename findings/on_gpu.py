@@ -57,6 +57,9 @@ class Device:
         self.driver = ctypes.CDLL("libcuda.so.1")
         self.live: dict[str, Block] = {}
         self.pools: dict[str, Any] = {}
+        self.graphs: dict[str, Any] = {}
+        self.scopes: list[Any] = []
+        self.capture: Any = None
         self.subject = None
         self.capacity = 0
         self.is_armed = False
@@ -156,13 +159,15 @@ class Device:
         verb = words[0]
         options = dict(word.split("=") for word in words if "=" in word)
         stream = self.streams[int(options.get("stream", 0))]
+        if self.capture and verb != "use":
+            stream = self.cuda.current_stream()
         if options.keys() - {"stream", "pool"}:
             sys.exit(f"cannot run this here: {' '.join(words)!r}")
         if verb == "alloc":
             if block := self.alloc(size_of(words[2]), stream, options.get("pool")):
                 block.tag = tag
                 self.live[words[1]] = block
-                self.write(block, stream, freed_later)
+                self.write(block, stream, freed_later and not self.capture)
         elif verb == "probe":
             self.step(["alloc", "probe", *words[1:]], tag, freed_later=True)
             self.free("probe")
@@ -185,6 +190,38 @@ class Device:
         elif verb == "release-pool":
             self.pools.pop(words[1], None)
         else:
+            self.further_step(words)
+
+    def further_step(self, words: list[str]) -> None:
+        verb = words[0]
+        if verb == "enter-pool":
+            if words[1] not in self.pools:
+                self.pools[words[1]] = self.cuda.MemPool()
+            self.scopes.append(self.cuda.use_mem_pool(self.pools[words[1]]))
+            self.scopes[-1].__enter__()
+        elif verb == "leave-pool":
+            self.scopes.pop().__exit__(None, None, None)
+        elif verb == "capture":
+            self.graphs[words[1]] = self.cuda.CUDAGraph()
+            self.capture = self.cuda.graph(self.graphs[words[1]], stream=self.streams[1])
+            self.capture.__enter__()
+        elif verb == "end-capture":
+            if "fails" in words:
+                self.driver.cuCtxSynchronize()
+            try:
+                self.capture.__exit__(None, None, None)
+            except RuntimeError as error:
+                print(f"  {error!s:.70}", flush=True)
+            self.capture = None
+            self.cuda.set_stream(self.streams[0])
+        elif verb == "release-graph":
+            del self.graphs[words[1]]
+        elif verb == "configure":
+            try:
+                self.torch._C._accelerator_setAllocatorSettings(words[1])
+            except RuntimeError as error:
+                self.judge(error)
+        else:
             sys.exit(f"cannot run this here: {' '.join(words)!r}")
 
     def check_contents(self) -> None:
@@ -200,10 +237,15 @@ class Device:
         for index, words in enumerate(operations):
             print(" ".join(words), flush=True)
             self.step(words, index % 255 + 1, ["free", *words[1:2]] in operations[index:])
+        if self.capture:
+            self.further_step(["end-capture"])
+        while self.scopes:
+            self.further_step(["leave-pool"])
         self.check_contents()
         print("(freeing everything)", flush=True)
         for name in list(self.live):
             self.free(name)
+        self.graphs.clear()
         self.pools.clear()
         self.cuda.empty_cache()
         if reserved := self.cuda.memory_reserved():

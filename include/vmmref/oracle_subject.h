@@ -47,6 +47,8 @@ class Subject {
     std::optional<Config> config{};
     Limits limits{};
     Claims claims{};
+    /// As vmmref_subject_settings gives them.
+    std::string settings{};
   };
 
   virtual ~Subject() = default;

@@ -25,9 +25,12 @@ using BlockId = std::uint32_t;
 using StreamId = std::uint32_t;
 /// Numbers a device's private pools within a program. 0 is none.
 using PoolId = std::uint32_t;
+/// Numbers the graphs within a program. 0 is none.
+using GraphId = std::uint32_t;
 
 inline constexpr int kMaxDevices = 16;
 inline constexpr PoolId kMaxPools = 1024;
+inline constexpr GraphId kMaxGraphs = 1024;
 inline constexpr StreamId kMaxStreams = 1024;
 inline constexpr std::uint32_t kLongestDelayMs = 86'400'000;
 inline constexpr std::uint32_t kMaxRepeats = 65'536;
@@ -195,12 +198,91 @@ struct Resize {
   bool operator==(const Resize&) const = default;
 };
 
+/// Begins a capture. Until it ends, requests on that stream or on the device's legacy one are the
+/// graph's, and others are left out.
+struct Capture {
+  GraphId graph = 1;
+  int device = 0;
+  StreamId stream = 1;
+  /// An earlier graph whose pool this one shares.
+  GraphId share = 0;
+  bool operator==(const Capture&) const = default;
+};
+
+struct EndCapture {
+  /// Whether the application first does something that a capture forbids.
+  bool fails = false;
+  bool operator==(const EndCapture&) const = default;
+};
+
+struct OnGraph {
+  /// After a release, its number names a new one.
+  enum class Action : std::uint8_t { replay, release };
+  Action action = Action::replay;
+  GraphId graph = 1;
+  bool operator==(const OnGraph&) const = default;
+};
+
+struct Sleep {
+  enum class Action : std::uint8_t { sleep, wake };
+  Action action = Action::sleep;
+  int device = 0;
+  bool operator==(const Sleep&) const = default;
+};
+
+/// Exports the block and imports it, as another process would; or closes that import.
+struct Share {
+  enum class Action : std::uint8_t { share, unshare };
+  Action action = Action::share;
+  BlockId block = 0;
+  bool operator==(const Share&) const = default;
+};
+
+/// Queues work on the block from another device, which is given access first.
+struct PeerUse {
+  BlockId block = 0;
+  int device = 0;
+  StreamId stream = 1;
+  bool operator==(const PeerUse&) const = default;
+};
+
+/// From now on the device reaches the peer's blocks.
+struct EnablePeer {
+  int device = 0;
+  int peer = 0;
+  bool operator==(const EnablePeer&) const = default;
+};
+
+/// Opens a scope in which the device's requests go to the private pool; or creates a pool that may
+/// serve any request which would run out of memory.
+struct OnPool {
+  enum class Action : std::uint8_t { enter, lend };
+  Action action = Action::enter;
+  PoolId pool = 1;
+  int device = 0;
+  bool operator==(const OnPool&) const = default;
+};
+
+/// Closes the device's innermost scope.
+struct LeavePool {
+  int device = 0;
+  bool operator==(const LeavePool&) const = default;
+};
+
+/// Gives the running subject new settings, which it may refuse.
+struct Configure {
+  std::string settings = "none";
+  bool operator==(const Configure&) const = default;
+};
+
 }  // namespace op
 
 /// Later versions add alternatives at the end, so give a visitor a case for all others.
 using Op = std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream,
                         op::Maintain, op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect,
-                        op::ReleasePool, op::Settle, op::Repeat, op::Resize>;
+                        op::ReleasePool, op::Settle, op::Repeat, op::Resize, op::Capture,
+                        op::EndCapture, op::OnGraph, op::Sleep, op::Share, op::PeerUse,
+                        op::EnablePeer, op::OnPool, op::LeavePool, op::Configure>;
 
 /// What a subject asks of its callers. Generation and the runner keep to it.
 struct Limits {
@@ -238,6 +320,9 @@ struct Claims {
   /// Unless 0: a request that the reference serves fails only if at least 1 / max_waste of the
   /// device would then be live.
   double max_waste = 0;
+  /// A device that has been given access to a peer reaches all of that one's blocks.
+  bool peers = false;
+  bool sleep_keeps_contents = false;
 
   bool operator==(const Claims&) const = default;
 };

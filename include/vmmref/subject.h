@@ -64,6 +64,53 @@ void vmmref_subject_peaks(int device, size_t* allocated, size_t* reserved);
 /// Each peak starts again at its figure's present value.
 void vmmref_subject_reset_peaks(int device);
 
+/// The stream's work has finished, and it is about to be destroyed. Its blocks that are live will
+/// be freed on the legacy stream.
+void vmmref_subject_retire_stream(struct CUstream_st* stream, int device);
+
+/// Until pool_end, plain requests on the device go to this pool, or to one whose scope is opened
+/// inside this one. A pool's first use creates it, and pool_release comes outside its scope.
+void vmmref_subject_pool_begin(int pool, int device);
+void vmmref_subject_pool_end(int pool, int device);
+/// Creates a pool whose free memory may serve any request that would otherwise fail.
+void vmmref_subject_pool_lend(int pool, int device);
+
+/// Comes just before the stream's capture begins, in the global mode. Graphs count from 1.
+void vmmref_subject_capture_begin(int graph, int device, struct CUstream_st* stream);
+/// In place of that, for a graph that may use the free memory of an earlier one.
+void vmmref_subject_capture_shared(int graph, int earlier, int device, struct CUstream_st* stream);
+/// Comes just after the capture, also if it failed; and then after capture_failed, if that is
+/// there.
+void vmmref_subject_capture_end(int graph, int device);
+void vmmref_subject_capture_failed(int graph, int device);
+/// It will not be replayed again, and no replay is running. Its blocks may still be live.
+void vmmref_subject_graph_release(int graph, int device);
+
+/// Gives back the memory of all blocks, and keeps their addresses. No work is pending. Until a wake
+/// has succeeded there are no requests. Each gives 0 on success, and may come twice in a row.
+int vmmref_subject_sleep(int device);
+int vmmref_subject_wake(int device);
+
+/// Writes what another process needs to reach the block, and returns its size; or 0 if it cannot.
+size_t vmmref_subject_share_export(void* pointer, size_t bytes, int device, void* handle,
+                                   size_t capacity);
+/// Comes once after each export, and plays that other process. It returns where the block is there,
+/// or fails as alloc does. What it maps is in no statistics.
+void* vmmref_subject_share_import(const void* handle, size_t handle_bytes, size_t bytes,
+                                  int device);
+/// Comes before the block is freed.
+void vmmref_subject_share_close(void* imported, size_t bytes, int device);
+
+/// From now on `device` is to reach the peer's blocks, old and new. It implies the claim `peers`.
+/// record_stream may then get a stream of that device, which is current for the call.
+void vmmref_subject_enable_peer(int device, int peer);
+
+/// Takes new settings, which may be malformed. It may refuse them by returning anything but 0, or
+/// by an exception that is no failed assertion.
+int vmmref_subject_configure(const char* settings);
+/// Samples of those, with spaces between them, from which generated programs make theirs.
+const char* vmmref_subject_settings(void);
+
 /// The values of `live`. A held block has been freed, but is not yet of use to any request, as when
 /// it waits for an event. It need not merge, and is not in the index.
 enum { VMMREF_BLOCK_FREE = 0, VMMREF_BLOCK_LIVE = 1, VMMREF_BLOCK_HELD = 2 };

@@ -69,7 +69,10 @@ class LibrarySubject final : public Subject {
                              .reset_peaks = has_function("reset_peaks"),
                              .block_groups = has_function("block_group")},
                .limits = declared("limits", parse_limits),
-               .claims = declared("claims", parse_claims)};
+               .claims = declared("claims", parse_claims),
+               .settings = declared<std::string>(
+                   "settings",
+                   [](std::string_view words, const std::string&) { return std::string(words); })};
   }
 
   ~LibrarySubject() override { quarantine::drain(); }
@@ -82,7 +85,9 @@ class LibrarySubject final : public Subject {
                        const std::function<void(void* function)>& call) override {
     void* function = about_to_call(name);
     if (function == nullptr) return Subject::call_function(name, device, call);
-    return guarded(device, [&] { call(function); });
+    Status status = guarded(device, [&] { call(function); });
+    // Settings may be refused, though not by a failed assertion.
+    return name == "configure" && !has_slipped_ ? Status{} : status;
   }
 
   Status allocate(const Request& request, bool /*movable*/, Grant& grant) override {
@@ -138,6 +143,11 @@ class LibrarySubject final : public Subject {
     return guarded(device, [&] {
       VMMREF_FUNCTION(record_stream)(as_pointer(pointer), as_pointer(stream));
     });
+  }
+
+  std::optional<Status> retire_stream(Stream stream, int device) override {
+    if (!has_function("retire_stream")) return std::nullopt;
+    return guarded(device, [&] { VMMREF_FUNCTION(retire_stream)(as_pointer(stream), device); });
   }
 
   Status trim(int device) override { return trim_from(device, device); }
@@ -243,7 +253,7 @@ class LibrarySubject final : public Subject {
         status.ok() ? fmt::format("returned {}", code) : "threw " + printable(status.message())));
   }
 
-  /// Reads the words of vmmref_subject_limits or vmmref_subject_claims.
+  /// Reads the words of vmmref_subject_limits, _claims or _settings.
   template <class Flags>
   Flags declared(const char* name, Flags (*parse)(std::string_view, const Flags&)) {
     const auto function = reinterpret_cast<decltype(&vmmref_subject_limits)>(functions_.find(name));
@@ -264,6 +274,11 @@ class LibrarySubject final : public Subject {
   template <class Action>
   Status guarded(int device, Action&& action) {
     stand_ins_.enter(device);
+    // The stand-ins learn only at their next call that a descriptor has been closed.
+    const auto look_again = [&](void*) {
+      if (shares_) stand_ins_.enter(device);
+    };
+    const std::unique_ptr<void, decltype(look_again)> afterwards(this, look_again);
     std::string what = "an exception that is no std::exception";
     try {
       const quarantine::Scope scope;
@@ -334,6 +349,7 @@ class LibrarySubject final : public Subject {
   StandIns stand_ins_;
   LibraryFunctions functions_;
   const bool moves_blocks_ = functions_.find("address") != nullptr;
+  const bool shares_ = functions_.find("share_export") != nullptr;
   Traits traits_;
   /// Of the last exception.
   bool has_slipped_ = false;

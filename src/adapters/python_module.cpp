@@ -94,9 +94,11 @@ void guard_import(const std::filesystem::path& file, const std::function<void()>
       for (std::size_t i = 0; i < kCrashes.size(); ++i) std::signal(kCrashes.at(i), handlers.at(i));
     }
   } guard;
-  complaint = "vmmref: cannot import " + printable(file.string()) + ": it crashed or ended the process\n";
+  complaint =
+      "vmmref: cannot import " + printable(file.string()) + ": it crashed or ended the process\n";
   std::atexit([] { kGiveUp(0); });
-  for (std::size_t i = 0; i < kCrashes.size(); ++i) guard.handlers.at(i) = std::signal(kCrashes.at(i), kGiveUp);
+  for (std::size_t i = 0; i < kCrashes.size(); ++i)
+    guard.handlers.at(i) = std::signal(kCrashes.at(i), kGiveUp);
   load();
 }
 

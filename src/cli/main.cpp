@@ -213,7 +213,9 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
                        "Fail the K-th such call, or with + every one from then on; may be repeated")
           ->type_name("CALL:K[+]")
           ->allow_extra_args(false);
-  command->add_option("--process", arguments.process, "Fail calls only in the N-th process that uses CUDA")
+  command
+      ->add_option("--process", arguments.process,
+                   "Fail calls only in the N-th process that uses CUDA")
       ->type_name("N")
       ->check(whole_number(1))
       ->needs(fail);

@@ -1,4 +1,4 @@
-// Every operation, declared once.
+// Every operation is declared once, here or in further_declarations.cpp.
 #include "program/declarations.h"
 
 #include <algorithm>
@@ -113,28 +113,21 @@ Declaration declare_pin(std::uint8_t code, std::string_view verb, bool pin, Shar
 }
 
 Declaration declare_on_stream(std::uint8_t code, std::string_view verb, op::OnStream::Action action,
-                              Share for_reference, Share for_library) {
+                              Share for_reference, Share for_library, Need need = {}) {
   return {.code = code,
           .verb = verb,
           .blank = op::OnStream{action},
           .fields = {device(at<&op::OnStream::device>), stream(at<&op::OnStream::stream>, true)},
           .for_reference = for_reference,
-          .for_library = for_library};
+          .for_library = for_library,
+          .need = need};
 }
 
 Declaration declare_release_pool() {
   return {.code = 9,
           .verb = "release-pool",
           .blank = op::ReleasePool{},
-          .fields = {{.member = at<&op::ReleasePool::pool>,
-                      .type = Type::pool,
-                      .syntax = Syntax::word,
-                      .name = "the pool's number",
-                      .shrink = Shrink::never,
-                      .least = 1,
-                      .most = kMaxPools,
-                      .rule = "pools are numbered from 1 to " + std::to_string(kMaxPools)},
-                     device(at<&op::ReleasePool::device>)},
+          .fields = {pool_number(at<&op::ReleasePool::pool>), device(at<&op::ReleasePool::device>)},
           .for_library = {Share::third, 4},
           .need = {"private pools", "pool_alloc"}};
 }
@@ -211,7 +204,7 @@ Declaration declare_repeat() {
 std::vector<Declaration> declare_all() {
   using Maintain = op::Maintain::Action;
   using OnStream = op::OnStream::Action;
-  return {
+  std::vector<Declaration> rows{
       declare_alloc(),
       declare_free(),
       declare_probe(),
@@ -220,7 +213,8 @@ std::vector<Declaration> declare_all() {
       declare_pin(5, "unpin", false, {}),
       declare_on_stream(6, "finish", OnStream::finish, {Share::half, 3}, {Share::half, 3}),
       declare_on_stream(7, "sync", OnStream::sync, {Share::half, 2}, {Share::third, 2}),
-      declare_on_stream(8, "retire", OnStream::retire, {Share::half, 1}, {}),
+      declare_on_stream(8, "retire", OnStream::retire, {Share::half, 1}, {Share::third, 2},
+                        {"streams that are destroyed", "retire_stream"}),
       declare_trim(),
       {.code = 11,
        .verb = "compact",
@@ -256,14 +250,9 @@ std::vector<Declaration> declare_all() {
        .print_rest = print_expect},
       {.code = 17, .verb = "settle", .blank = op::Settle{}},
       declare_repeat(),
-      {.code = 19,
-       .verb = "resize",
-       .blank = op::Resize{},
-       .fields = {block(at<&op::Resize::block>),
-                  size(at<&op::Resize::bytes>, "the size, after the block's name,")},
-       .for_library = {Share::half, 6},
-       .need = {"resizing", "resize"}},
   };
+  declare_further(rows);
+  return rows;
 }
 
 }  // namespace

@@ -94,7 +94,17 @@ struct Field {
 /// An operation's part in generated programs.
 struct Share {
   /// How many programs have it at all.
-  enum Programs : std::uint8_t { none, all, two_thirds, half, third, sixth, those_with_faults };
+  enum Programs : std::uint8_t {
+    none,
+    all,
+    two_thirds,
+    half,
+    third,
+    sixth,
+    those_with_faults,
+    /// Those that have an earlier operation with the same need.
+    along
+  };
   Programs programs = none;
   std::uint64_t weight = 0;
   /// For a library that lacks the function which the operation needs.
@@ -115,8 +125,8 @@ struct Preceding {
 };
 
 struct Declaration {
-  /// In the binary form; only `expect` has none. Stored inputs depend on the code, and
-  /// on the fields' order, ranges and odds. A new operation takes the next number.
+  /// In the binary form; only `expect` and `configure` have none. Stored inputs depend on the code,
+  /// and on the fields' order, ranges and odds. A new operation takes the next number.
   std::optional<std::uint8_t> code{};
   std::string_view verb{};
   /// With every field at its default. Verbs that share a struct differ in its `action`.

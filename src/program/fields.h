@@ -70,4 +70,19 @@ inline Field pool(Member member) {
   return {.member = member, .type = Type::pool, .name = "pool", .most = kMaxPools, .usual = 3};
 }
 
+/// A pool that the operation cannot do without.
+inline Field pool_number(Member member) {
+  return {.member = member,
+          .type = Type::pool,
+          .syntax = Syntax::word,
+          .name = "the pool's number",
+          .shrink = Shrink::never,
+          .least = 1,
+          .most = kMaxPools,
+          .rule = "pools are numbered from 1 to " + std::to_string(kMaxPools)};
+}
+
+/// Adds the rows of further_declarations.cpp.
+void declare_further(std::vector<Declaration>& rows);
+
 }  // namespace vmmref::fields

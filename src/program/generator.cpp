@@ -149,7 +149,16 @@ std::uint64_t Generator::weight_of(const Declaration& declared, const Profile& p
 void Generator::consider(const Declaration& declared, Choices& choices, const Profile& profile) {
   if (roomy_ && std::holds_alternative<op::Occupy>(declared.blank)) return;
   const std::uint64_t weight = weight_of(declared, profile);
-  if (weight == 0 || !is_in_program(share_of(declared).programs, choices)) return;
+  const Share::Programs programs = share_of(declared).programs;
+  const auto is_kin = [&](const Kind& other) { return other.declared->need == declared.need; };
+  if (weight == 0 || !(programs == Share::along ? std::ranges::any_of(kinds_, is_kin)
+                                                : is_in_program(programs, choices)))
+    return;
+  if (std::holds_alternative<op::PeerUse>(declared.blank) && devices_ == 1) return;
+  if (std::holds_alternative<op::Configure>(declared.blank)) {
+    settings_ = profile.library->settings;
+    if (settings_.empty()) return;
+  }
   // A program has pools if one of its operations cannot do without.
   const Field* pool = declared.field(Field::Type::pool);
   if (pool != nullptr && pool->least != 0) pools_ = static_cast<PoolId>(1 + choices.below(2));
@@ -167,6 +176,24 @@ op::Fail Generator::fault(Choices& choices) const {
   fail.persistent = choices.one_in(4);
   if (choices.one_in(6)) fail.code = choices.among(kTrialCodes);
   return fail;
+}
+
+op::Configure Generator::configure(Choices& choices) const {
+  const std::string setting = choices.among(settings_);
+  const std::size_t key_end = std::min(setting.find_first_of(":="), setting.size() - 1) + 1;
+  constexpr std::array kOddValues{"", "x", "-1", "0", "99999999999999999999999", "[", "1,", ",,"};
+  switch (choices.below(8)) {
+    case 0:
+      return {setting.substr(0, 1 + choices.below(setting.size()))};
+    case 1:
+      return {setting.substr(0, std::max<std::size_t>(key_end - 1, 1))};
+    case 2:
+      return {setting.substr(0, key_end) + choices.among(kOddValues)};
+    case 3:
+      return {setting + "," + choices.among(settings_)};
+    default:
+      return {setting};
+  }
 }
 
 Bytes Generator::size(Choices& choices) const {
@@ -245,7 +272,7 @@ Field::Value Generator::value_for(const Field& field, const Op& op, Choices& cho
       if (devices_ == 1 || !for_library_ || !choices.one_in(2)) return std::nullopt;
       return 1 - declaration_of(op).field(Field::Type::device)->get(op).value();
     case Field::Type::stream:
-      return choices.below(streams_);
+      return std::max(choices.below(streams_), field.least);
     case Field::Type::pool:
       return pools_ == 0 ? field.least : field.least + choices.below(pools_ + 1 - field.least);
     default:
@@ -266,6 +293,7 @@ Op Generator::next(Choices& choices, const LiveBlocks& live) const {
   const Declaration& declared = *kind.declared;
   if (std::holds_alternative<op::Alloc>(declared.blank)) return alloc(choices, live);
   if (std::holds_alternative<op::Fail>(declared.blank)) return fault(choices);
+  if (std::holds_alternative<op::Configure>(declared.blank)) return configure(choices);
   if (std::holds_alternative<op::Occupy>(declared.blank)) {
     return op::Occupy{page_bytes_ * choices.below(room_bytes_ / page_bytes_ + 1),
                       static_cast<int>(choices.below(devices_))};

@@ -69,6 +69,8 @@ class Generator {
   Bytes any_size(Choices& choices) const;
   Bytes size(Choices& choices) const;
   op::Fail fault(Choices& choices) const;
+  /// One or two of the subject's sample settings, or a spoilt one.
+  op::Configure configure(Choices& choices) const;
   /// A value for each field in turn, for an operation that needs no tuning.
   Op from_fields(Op op, Choices& choices) const;
   Field::Value value_for(const Field& field, const Op& op, Choices& choices) const;
@@ -91,6 +93,7 @@ class Generator {
   PoolId pools_ = 0;
   /// For a library: the calls to fail.
   std::vector<Call> calls_;
+  std::vector<std::string> settings_;
   bool for_library_ = false;
   /// The subject must never run out of memory.
   bool roomy_ = false;

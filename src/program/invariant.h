@@ -31,13 +31,16 @@ enum class Invariant : std::uint8_t {
   // Only on request.
   waste,
   deterministic,
+  // Only for a subject that has these operations.
+  graph,
+  asleep,
 };
 
-inline constexpr std::array<std::string_view, 20> kInvariantNames{
-    "tiling",      "coalesced",  "free-index",     "backing",    "handles",
-    "best-fit",    "disjoint",   "accessible",     "contents",   "ordered",
-    "legal-calls", "stats",      "failure-atomic", "honest-oom", "oom-report",
-    "no-leak",     "terminates", "dry-run",        "waste",      "deterministic"};
+inline constexpr std::array<std::string_view, 22> kInvariantNames{
+    "tiling",         "coalesced",     "free-index", "backing", "handles",     "best-fit",
+    "disjoint",       "accessible",    "contents",   "ordered", "legal-calls", "stats",
+    "failure-atomic", "honest-oom",    "oom-report", "no-leak", "terminates",  "dry-run",
+    "waste",          "deterministic", "graph",      "asleep"};
 
 inline std::string_view name_of(Invariant invariant) {
   return kInvariantNames.at(static_cast<std::size_t>(invariant));

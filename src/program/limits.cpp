@@ -28,6 +28,8 @@ constexpr auto kLimitWords = std::to_array<std::pair<std::string_view, bool Limi
 constexpr auto kClaimWords = std::to_array<std::pair<std::string_view, bool Claims::*>>({
     {"best-fit", &Claims::best_fit},
     {"deterministic", &Claims::deterministic},
+    {"peers", &Claims::peers},
+    {"sleep-keeps-contents", &Claims::sleep_keeps_contents},
 });
 
 Statement words_in(std::string_view text) {

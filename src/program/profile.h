@@ -38,6 +38,8 @@ struct Profile {
     /// The kinds of call that it was seen to make, or is likely to.
     std::vector<Call> calls{};
     Claims claims{};
+    /// Samples of what it can be given as it runs.
+    std::vector<std::string> settings{};
   };
 
   FaultSet faults = FaultSet::all;

@@ -82,7 +82,9 @@ Scope scope_of(const RunResult& run) {
 std::string excuse_text(Call call, Bytes most_bytes) {
   if (call == Call::any) return "all that was on a device which was lost";
   return fmt::format("{} that a failed {} was about",
-                     most_bytes != 0                ? "up to " + size_text(most_bytes) + (std::isdigit(size_text(most_bytes).back()) != 0 ? " bytes" : "")
+                     most_bytes != 0
+                         ? "up to " + size_text(most_bytes) +
+                               (std::isdigit(size_text(most_bytes).back()) != 0 ? " bytes" : "")
                      : call == Call::free_addresses ? "the addresses"
                                                     : "the event",
                      name_of(call));

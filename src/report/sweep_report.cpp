@@ -74,7 +74,8 @@ CommandSweep::Group outcome_of(const ProcessFault& armed, const RunReport& run,
     group.details.push_back(detail);
   };
   const std::string said = last_words(run.output);
-  const int signal = run.signal != 0 || sweep.plain.inner_signal != 0 ? run.signal : run.inner_signal;
+  const int signal =
+      run.signal != 0 || sweep.plain.inner_signal != 0 ? run.signal : run.inner_signal;
   if (run.timed_out) {
     note("hang", fmt::format("it had not ended after {:.0f} s", sweep.patience_seconds));
   } else if (signal != 0) {
@@ -130,12 +131,15 @@ std::string group_text(const CommandSweep::Group& group, const CommandSweep& swe
 
 }  // namespace
 
-void CommandSweep::add(const ProcessFault& armed, const RunReport& run, const std::vector<Frame>& stack) {
+void CommandSweep::add(const ProcessFault& armed, const RunReport& run,
+                       const std::vector<Frame>& stack) {
   Group fresh = outcome_of(armed, run, *this);
-  fresh.cause =
-      fmt::format("{}.{}@{}", fresh.outcome, name_of(armed.fault.call), culprit_among(stack, false));
+  fresh.cause = fmt::format("{}.{}@{}", fresh.outcome, name_of(armed.fault.call),
+                            culprit_among(stack, false));
   fresh.stack = stack;
-  const auto rank = [](const ProcessFault& each) { return std::pair(each.process, each.fault.nth); };
+  const auto rank = [](const ProcessFault& each) {
+    return std::pair(each.process, each.fault.nth);
+  };
   auto group = std::ranges::find(groups, fresh.cause, &Group::cause);
   if (group == groups.end()) {
     const auto place =
@@ -210,7 +214,8 @@ std::string sweep_text(const CommandSweep& sweep) {
         "\nFailed {} of {} in {:.1f} s{}: {}{}.\n", sweep.tried(), counted(sweep.calls, "call"),
         sweep.seconds,
         is_sample ? fmt::format(", a sample within --seconds {}", sweep.budget_seconds) : "",
-        counted(sweep.findings(), "finding"), sweep.plain.failed() ? ", besides what goes wrong with no fault" : "");
+        counted(sweep.findings(), "finding"),
+        sweep.plain.failed() ? ", besides what goes wrong with no fault" : "");
   }
   const std::string shortfall = sweep.shortfall();
   return shortfall.empty() ? text : text + "The sweep is incomplete: " + shortfall + ".\n";

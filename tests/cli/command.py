@@ -25,6 +25,20 @@ def has_gpu():
         return False
 
 
+# What is skipped for an allocator that only allocates, frees, trims and compacts.
+FURTHER_CHECKS = {
+    "graph",
+    "asleep",
+    "streams that are destroyed",
+    "resizing",
+    "sharing",
+    "use from a peer",
+    "pool scopes",
+    "pools that lend",
+    "changes of settings",
+}
+
+
 class CommandTest(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()

@@ -10,7 +10,8 @@ extern "C" {
 int cudaMalloc(void** pointer, std::size_t bytes);
 int cudaFree(void* pointer);
 int cudaMemcpy(void* to, const void* from, std::size_t bytes, int kind);
-int cudaIpcGetMemHandle(void* handle, void* pointer);
+int cudaMemRangeGetAttribute(void* value, std::size_t size, int which, void* pointer,
+                             std::size_t bytes);
 
 void* plugin_alloc(std::size_t bytes, int /*device*/, void* /*stream*/) {
   void* pointer = nullptr;
@@ -30,16 +31,17 @@ int plugin_init(const char* config) {
 
 void* alloc_nothing(std::size_t /*bytes*/, int /*device*/, void* /*stream*/) { return nullptr; }
 
-void* alloc_and_seldom_share(std::size_t bytes, int device, void* stream) {
+void* alloc_and_seldom_ask(std::size_t bytes, int device, void* stream) {
   void* pointer = plugin_alloc(bytes, device, stream);
-  char handle[64];
-  if (device == 1 && stream != nullptr) cudaIpcGetMemHandle(handle, pointer);
+  int value = 0;
+  if (device == 1 && stream != nullptr)
+    cudaMemRangeGetAttribute(&value, sizeof value, 1, pointer, bytes);
   return pointer;
 }
 
-void free_after_sharing(void* pointer, std::size_t /*bytes*/, int /*device*/, void* /*stream*/) {
-  char handle[64];
-  cudaIpcGetMemHandle(handle, pointer);
+void free_after_asking(void* pointer, std::size_t bytes, int /*device*/, void* /*stream*/) {
+  int value = 0;
+  cudaMemRangeGetAttribute(&value, sizeof value, 1, pointer, bytes);
 }
 
 /// As a compacting allocator that returns device addresses would, once it has moved a block.

@@ -94,7 +94,11 @@ def init(config): asked.put(1), asked.join()
     def test_so_has_one_from_a_destructor_and_one_that_passes_for_an_oom(self):
         text = PLAIN + "class Block:\n    def __del__(self): live[0]\ndef free(*_): Block()\n"
         self.assertIn("KeyError: 0; raised in Block.__del__", self.violation(text)["message"])
-        text = PLAIN.replace("    pointer = c", "    if not live.pop('ready', 0): live['ready'] = [].remove(live.update(ready=1))\n    pointer = c")
+        text = PLAIN.replace(
+            "    pointer = c",
+            "    if not live.pop('ready', 0): live['ready'] = [].remove(live.update(ready=1))\n"
+            "    pointer = c",
+        )
         self.assertIn("ValueError: list.remove", self.violation(text)["message"])
 
     def test_what_it_prints_is_shown_on_request(self):

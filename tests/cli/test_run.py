@@ -66,7 +66,7 @@ class Run(CommandTest):
         results, text = self.steps("alloc free graph")
         self.assertEqual(results, [0, 0, 801])
         self.assertIn("No misuse, race or leak in what is modelled.", text)
-        self.assertIn("not modelled (our limit): cudaGraphLaunch", text)
+        self.assertIn("not modelled (our limit): cudaGraphExecUpdate", text)
 
     def test_host_functions_run_in_order_and_before_a_wait_returns(self):
         self.assertEqual(self.steps("alloc free host-functions")[0], [0, 0, 0, 0, 0, 12])
@@ -98,7 +98,7 @@ class Run(CommandTest):
         self.assertEqual((report["passed"], report["judged"]), (True, ["misuse", "races", "leaks"]))
         self.assertEqual(
             [entry["what"] for entry in report["skipped"]],
-            ["cudaGraphLaunch", "--fail cuMemMap:1", "kernels"],
+            ["cudaGraphExecUpdate", "--fail cuMemMap:1", "kernels"],
         )
         line = f"judged: misuse, races, leaks, in {report['judged_calls']} calls"
         self.assertIn(line, self.steps(steps, *flags)[1])

@@ -55,7 +55,11 @@ class StaticRuntime(CommandTest):
         self.assertEqual(self.leaked("./a.out"), [1])
 
     def test_a_program_is_reached_wherever_it_is_loaded_and_whoever_starts_it(self):
-        for flags in ([], ["-no-pie", "-Wl,--gc-sections"], *[["-fsanitize=leak"]] * (not IS_SANITIZED)):
+        for flags in (
+            [],
+            ["-no-pie", "-Wl,--gc-sections"],
+            *[["-fsanitize=leak"]] * (not IS_SANITIZED),
+        ):
             program = compile_c(self.folder, "leak", LEAK, *flags)
             self.assertEqual(self.leaked("sh", "-c", '"$0"', program), [3])
 

@@ -50,18 +50,18 @@ class Library(CommandTest):
         self.assertIn("line 2: 'legal-call' is not the id", self.refused("check", *wrong))
 
     def test_what_is_not_modelled_is_our_limit_and_no_finding(self):
-        sharing = plugin(alloc="alloc_and_seldom_share")
-        result = self.json("check", *sharing, "--seed", 1, "--seconds", 3)
+        asking = plugin(alloc="alloc_and_seldom_ask")
+        result = self.json("check", *asking, "--seed", 1, "--seconds", 3)
         self.assertEqual(result["findings"], [])
-        self.assertIn("cudaIpcGetMemHandle", result["unmodelled"][0]["what"])
+        self.assertIn("cudaMemRangeGetAttribute", result["unmodelled"][0]["what"])
         error = self.refused(
-            "replay", self.program("alloc a 1 device=1 stream=1"), "--subject", *sharing
+            "replay", self.program("alloc a 1 device=1 stream=1"), "--subject", *asking
         )
         self.assertIn("limit of vmmref", error)
 
     def test_a_check_that_judged_next_to_nothing_is_no_pass(self):
-        sharing = plugin(free="free_after_sharing")
-        _, error = self.vmmref("check", *sharing, "--seconds", 0.3, status=2)
+        asking = plugin(free="free_after_asking")
+        _, error = self.vmmref("check", *asking, "--seconds", 0.3, status=2)
         self.assertIn("no pass", error)
 
     def test_a_pointer_that_names_two_blocks_after_a_move_is_no_finding(self):

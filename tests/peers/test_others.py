@@ -53,7 +53,11 @@ class Cub(OtherTest):
 class Heavy(OtherTest):
     def test_vllm(self):
         causes = ["honest-oom.fresh@any", "no-leak@create_and_map", "stats.reserved@any"]
-        causes += ["acquiring-fails@create_and_map", "legal-calls.cuMemAddressReserve@my_malloc"]
+        causes += [
+            "asleep@any",
+            "acquiring-fails@create_and_map",
+            "legal-calls.cuMemAddressReserve@my_malloc",
+        ]
         self.assert_found(f"vllm:{HEAVY}/vllm", "vllm", causes, 1000)
 
     def test_cuda_core(self):
@@ -83,6 +87,11 @@ class Heavy(OtherTest):
         path = {"PATH": f"{HEAVY}/tinygrad/bin:{os.environ['PATH']}"}
         program = self.program("alloc a 1MiB\nfree a\nalloc b 1MiB\nexpect ok reserved=1MiB\n")
         self.vmmref("replay", program, "--subject", "python:subject.py", env=path)
+
+    def test_pytorch_reserves_for_graphs_pools_and_sharing_what_it_did_on_an_h200(self):
+        command = (Path(HEAVY) / "torch/bin/python", ROOT / "tests/peers/beyond_malloc.py")
+        out, _ = self.vmmref("run", "--", *command)
+        self.assertEqual(out, "graphs 42\nreleased 0\npool 60\ndeleted 0\nreceived 20\nshared 0\n")
 
     def test_jax_allocates(self):
         python = Path(HEAVY) / "jax/bin/python"

@@ -104,6 +104,9 @@ class Torch(PeerTest):
     def test_the_published_findings_hold(self):
         self.replay_findings("torch")
 
+    def test_generation_finds_faults_around_capture(self):
+        self.search("", r"(?s)no-leak.*\nend-capture fails", r"(?s)captures_underway.*\ncapture")
+
     def test_generation_finds_the_failed_set_access_and_a_fault_of_pools(self):
         set_access = r"(?s)!handles_\.at\(i\).*\nfail cuMemSetAccess"
         pool_count = r"(?s)(cudaMalloc_count|crashed).*Needs no injected fault.*\nrelease-pool"

@@ -4,19 +4,19 @@ import os
 import subprocess
 from pathlib import Path
 
-from command import CommandTest
+from command import FURTHER_CHECKS, CommandTest
 
 LIBRARY = Path(os.environ["VMMREF_HOME"]) / "lib/vmmref/libvmmref_torch.so"
 
 
 class Check(CommandTest):
-    def test_it_passes_with_no_invariant_skipped_and_nothing_unmodelled(self):
+    def test_it_passes_with_only_further_operations_skipped_and_nothing_unmodelled(self):
         for faults in ("memory", "all"):
             report = self.json("check", LIBRARY, "--faults", faults, "--programs", 150, "--seed", 1)
             self.assertGreater(report["operations"], 0)
             for field in ("findings", "unmodelled"):
                 self.assertEqual(report[field], [], faults)
-            self.assertEqual([each["check"] for each in report["skipped"]], ["resizing"])
+            self.assertEqual({each["check"] for each in report["skipped"]}, FURTHER_CHECKS)
 
     def test_it_takes_no_memory_for_itself(self):
         program = self.program("capacity 4MiB\nalloc a 4MiB\nexpect ok\n")

@@ -37,6 +37,19 @@ release-pool 2 device=1
 trim device=1 current=0
 expect ok reserved<=4MiB reserved>=2MiB remaps>=1
 resize c 3MiB
+capture 1 stream=2 device=1 share=3
+end-capture fails
+replay 1
+release-graph 1
+sleep device=1
+wake
+share c
+unshare c
+peer-use c stream=2 device=1
+enable-peer device=1 peer=0
+enter-pool 2
+leave-pool device=1
+lend-pool 3
 settle
 repeat 100 last=3
 expect violation free-index

@@ -35,7 +35,8 @@ TEST(Operations, EachIsDeclaredWithAVerbAndACodeOfItsOwn) {
   std::set<std::string_view> verbs;
   for (const Declaration& declared : declarations()) {
     EXPECT_TRUE(verbs.insert(declared.verb).second) << declared.verb;
-    EXPECT_EQ(declared.code.has_value(), declared.verb != "expect") << declared.verb;
+    EXPECT_EQ(declared.code.has_value(), declared.verb != "expect" && declared.verb != "configure")
+        << declared.verb;
   }
 }
 

@@ -2,7 +2,7 @@
 
 import os
 
-from command import CommandTest
+from command import FURTHER_CHECKS, CommandTest
 from subjects import library
 
 SECONDS = os.environ.get("VMMREF_SUBJECT_SECONDS")
@@ -24,7 +24,7 @@ class Correct(CommandTest):
         for invariant in ("tiling", "coalesced", "free-index", "handles", "best-fit"):
             self.assertGreater(result["judged"][invariant], 0, invariant)
         skipped = [each["check"] for each in result["skipped"]]
-        self.assertEqual(skipped, ["private pools", "resizing"])
+        self.assertEqual(set(skipped), {"private pools", *FURTHER_CHECKS})
 
     def test_stack(self):
         self.assert_silent("stack")

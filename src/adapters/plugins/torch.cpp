@@ -10,6 +10,9 @@
 #include <c10/cuda/PeerToPeerAccess.h>
 #endif
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -222,6 +225,29 @@ void vmmref_subject_record_stream(void* pointer, cudaStream_t stream) {
   });
 }
 
+/// torch.cuda.memory._set_allocator_settings.
+int vmmref_subject_configure(const char* settings) {
+  briefly([&] { caching::setAllocatorSettings(settings); });
+  return 0;
+}
+
+const char* vmmref_subject_settings() {
+  // Only a check of expandable segments switches them, so that the others stay about their mode.
+  static const std::string settings =
+      std::string(
+          "max_split_size_mb:24 garbage_collection_threshold:0.5 roundup_power2_divisions:4 "
+          "roundup_power2_divisions:[8:2,>:4] release_lock_on_cudamalloc:True") +
+      (caching::CUDAAllocatorConfig::expandable_segments()
+           ? " expandable_segments:True expandable_segments:False"
+           : "");
+  return settings.c_str();
+}
+
+/// What a copy between two devices does first.
+void vmmref_subject_enable_peer(int device, int peer) {
+  briefly([&] { caching::enablePeerAccess(index_of(device), index_of(peer)); });
+}
+
 // Before 2.8 a MemPool was found through a context that libc10_cuda kept for itself.
 #if VMMREF_TORCH_VERSION >= 208
 
@@ -232,38 +258,137 @@ std::set<std::pair<int, int>> live_pools;
 
 c10::cuda::MempoolId_t id_of(int pool) { return {0, pool}; }
 
-}  // namespace
+void create_pool(int pool, int device) {
+  if (live_pools.emplace(pool, device).second)
+    caching::createOrIncrefPool(index_of(device), id_of(pool));
+}
 
-/// `with torch.cuda.use_mem_pool(pool):` around one allocation.
-void* vmmref_subject_pool_alloc(int pool, size_t bytes, int device, cudaStream_t stream) {
-  return briefly([&] {
-    if (live_pools.emplace(pool, device).second) {
-      caching::createOrIncrefPool(index_of(device), id_of(pool));
-    }
-    caching::beginAllocateToPool(index_of(device), id_of(pool), [](cudaStream_t) { return true; });
-    const auto leave = [&] {
-      caching::endAllocateToPool(index_of(device), id_of(pool));
-      caching::releasePool(index_of(device), id_of(pool));
-    };
-    void* pointer = nullptr;
-    try {
-      pointer = new_storage(bytes, stream);
-    } catch (...) {
-      leave();
-      throw;
-    }
-    leave();
-    return pointer;
+struct Graph {
+  c10::cuda::MempoolId_t pool;
+  bool has_failed = false;
+};
+std::map<int, Graph> graphs;
+
+/// Entering `with torch.cuda.graph(graph, stream=captured):`, but for its trim.
+void begin_capture(int graph, c10::cuda::MempoolId_t pool, int device, cudaStream_t captured) {
+  graphs[graph] = {pool};
+  c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromExternal(captured, index_of(device)));
+  briefly([&] {
+    caching::beginAllocateToPool(index_of(device), pool, [graph](cudaStream_t stream) {
+      cudaStreamCaptureStatus status{};
+      C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+      return status == cudaStreamCaptureStatusActive && graph == graphs.rbegin()->first;
+    });
   });
 }
 
-/// `del pool`. Its destructor also withdraws use_on_oom, which is never set here.
+/// Up to 2.11, CUDAGraph.capture_end throws the driver's error before it tells the allocator, and
+/// the graph's destructor then leaves the pool alone.
+bool is_abandoned(int graph) { return VMMREF_TORCH_VERSION <= 211 && graphs.at(graph).has_failed; }
+
+std::multimap<void*, std::shared_ptr<void>> imports;
+
+/// An expandable segment is imported by taking the exporter's descriptors, which a sandbox may
+/// forbid.
+bool may_take_descriptors() {
+  const long self = syscall(SYS_pidfd_open, getpid(), 0);
+  const long copy = syscall(SYS_pidfd_getfd, self, self, 0);
+  for (const long descriptor : {self, copy}) close(static_cast<int>(descriptor));
+  return copy >= 0;
+}
+
+}  // namespace
+
+/// Entering and leaving `with torch.cuda.use_mem_pool(pool):`.
+void vmmref_subject_pool_begin(int pool, int device) {
+  briefly([&] {
+    create_pool(pool, device);
+    caching::beginAllocateToPool(index_of(device), id_of(pool), [](cudaStream_t) { return true; });
+  });
+}
+
+void vmmref_subject_pool_end(int pool, int device) {
+  caching::endAllocateToPool(index_of(device), id_of(pool));
+  caching::releasePool(index_of(device), id_of(pool));
+}
+
+/// That scope around one allocation.
+void* vmmref_subject_pool_alloc(int pool, size_t bytes, int device, cudaStream_t stream) {
+  vmmref_subject_pool_begin(pool, device);
+  void* pointer = nullptr;
+  try {
+    pointer = vmmref_subject_alloc(bytes, device, stream);
+  } catch (...) {
+    vmmref_subject_pool_end(pool, device);
+    throw;
+  }
+  vmmref_subject_pool_end(pool, device);
+  return pointer;
+}
+
+#if VMMREF_TORCH_VERSION >= 211
+/// MemPool(use_on_oom=True).
+void vmmref_subject_pool_lend(int pool, int device) {
+  create_pool(pool, device);
+  caching::setUseOnOOM(index_of(device), id_of(pool), true);
+}
+#endif
+
+/// `del pool`.
 void vmmref_subject_pool_release(int pool, int device) {
   if (live_pools.erase({pool, device}) == 0) return;
   briefly([&] {
+#if VMMREF_TORCH_VERSION >= 211
+    caching::setUseOnOOM(index_of(device), id_of(pool), false);
+#endif
     caching::releasePool(index_of(device), id_of(pool));
     caching::emptyCache(id_of(pool));
   });
+}
+
+void vmmref_subject_capture_begin(int graph, int device, cudaStream_t stream) {
+  begin_capture(graph, {graph, 0}, device, stream);
+}
+
+void vmmref_subject_capture_shared(int graph, int earlier, int device, cudaStream_t stream) {
+  begin_capture(graph, graphs.at(earlier).pool, device, stream);
+}
+
+void vmmref_subject_capture_failed(int graph, int /*device*/) {
+  graphs.at(graph).has_failed = true;
+}
+
+void vmmref_subject_capture_end(int graph, int device) {
+  c10::cuda::setCurrentCUDAStream(c10::cuda::getDefaultCUDAStream(index_of(device)));
+  if (is_abandoned(graph)) return;
+  briefly([&] { caching::endAllocateToPool(index_of(device), graphs.at(graph).pool); });
+}
+
+/// `del graph`.
+void vmmref_subject_graph_release(int graph, int device) {
+  if (is_abandoned(graph)) return;
+  briefly([&] { caching::releasePool(index_of(device), graphs.at(graph).pool); });
+}
+
+/// What torch.multiprocessing does to send a tensor, to receive it, and when that one is deleted.
+size_t vmmref_subject_share_export(void* pointer, size_t /*bytes*/, int /*device*/, void* handle,
+                                   size_t capacity) {
+  if (!may_take_descriptors()) return 0;
+  const caching::ShareableHandle shared = briefly([&] { return caching::shareIpcHandle(pointer); });
+  const std::string text = std::to_string(shared.offset) + " " + shared.handle;
+  text.copy(static_cast<char*>(handle), capacity);
+  return text.size();
+}
+
+void* vmmref_subject_share_import(const void* handle, size_t handle_bytes, size_t /*bytes*/,
+                                  int /*device*/) {
+  const std::string text(static_cast<const char*>(handle), handle_bytes);
+  const auto base = briefly([&] { return caching::getIpcDevPtr(text.substr(text.find(' ') + 1)); });
+  return imports.emplace(static_cast<char*>(base.get()) + std::stoll(text), base)->first;
+}
+
+void vmmref_subject_share_close(void* imported, size_t /*bytes*/, int /*device*/) {
+  briefly([&] { imports.erase(imports.find(imported)); });
 }
 
 #endif

@@ -54,6 +54,12 @@ def pair(result: Any, first: Any, second: Any) -> int:
     return 0
 
 
+def handle(result: Any, out: int, capacity: int) -> int:
+    data = bytes(memoryview(result or b""))
+    ctypes.memmove(out, data, min(len(data), capacity))
+    return len(data)
+
+
 def listing(result: Any, out: Any, capacity: int) -> int:
     entries = list(result)
     for index, entry in enumerate(entries[:capacity]):
@@ -62,6 +68,7 @@ def listing(result: Any, out: Any, capacity: int) -> int:
 
 
 WORD, DEVICE = c_uint64, c_int
+NOTICE: tuple[list[Any], Callable[..., int], list[Any]] = ([c_int, DEVICE], nothing, [])
 PAIR = ([DEVICE], pair, [POINTER(WORD), POINTER(WORD)])
 LIST = ([DEVICE], listing, [POINTER(Block), WORD])
 # For each function of subject.h: the parameters that the module gets, what becomes of its result,
@@ -79,8 +86,25 @@ SIGNATURES: dict[str, tuple[list[Any], Callable[..., int], list[Any]]] = {
     "address": ([WORD], number, []),
     "free_space": PAIR,
     "pool_alloc": ([c_int, WORD, DEVICE, WORD], number, []),
-    "pool_release": ([c_int, DEVICE], nothing, []),
+    "pool_release": NOTICE,
     "resize": ([WORD, WORD, WORD, DEVICE, WORD], number, []),
+    "retire_stream": ([WORD, DEVICE], nothing, []),
+    "pool_begin": NOTICE,
+    "pool_end": NOTICE,
+    "pool_lend": NOTICE,
+    "capture_begin": ([c_int, DEVICE, WORD], nothing, []),
+    "capture_shared": ([c_int, c_int, DEVICE, WORD], nothing, []),
+    "capture_end": NOTICE,
+    "capture_failed": NOTICE,
+    "graph_release": NOTICE,
+    "sleep": ([DEVICE], number, []),
+    "wake": ([DEVICE], number, []),
+    "share_export": ([WORD, WORD, DEVICE], handle, [WORD, WORD]),
+    "share_import": ([WORD, WORD, WORD, DEVICE], number, []),
+    "share_close": ([WORD, WORD, DEVICE], nothing, []),
+    "enable_peer": NOTICE,
+    "configure": ([c_char_p], number, []),
+    "settings": ([], words, []),
     "compact": ([DEVICE], nothing, []),
     "peaks": PAIR,
     "reset_peaks": ([DEVICE], nothing, []),
@@ -132,11 +156,15 @@ def export(name: str, function: Callable[..., Any]) -> None:
 
     def call(*arguments: Any) -> int:
         try:
-            own = map(os.fsdecode, arguments) if name == "init" else arguments[:count]
+            own = arguments[:count]
+            if parameters == [c_char_p]:
+                own = (os.fsdecode(own[0]),)
+            elif name == "share_import":
+                own = (ctypes.string_at(*own[:2]), *own[2:])
             return convert(function(*own), *arguments[count:])
         except BaseException as error:
             tell_exception(error, name)
-            return 0
+            return int(name in ("sleep", "wake"))
 
     kept.append(CFUNCTYPE(WORD, *parameters, *further)(call))
     code = getattr(function, "__code__", None) or call.__code__

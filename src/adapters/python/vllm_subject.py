@@ -11,6 +11,7 @@ from typing import Any
 
 driver = ctypes.CDLL("libcuda.so.1")
 handles: dict[int, tuple[int, ...]] = {}
+asleep: set[int] = set()
 
 
 def load_extension() -> tuple[Any, ctypes.CDLL]:
@@ -26,10 +27,12 @@ def load_extension() -> tuple[Any, ctypes.CDLL]:
 
 def remember(handle: tuple[int, ...]) -> None:
     handles[handle[2]] = handle
+    asleep.discard(handle[2])
 
 
 def forget(pointer: int) -> tuple[int, ...]:
     handle = handles.pop(pointer)
+    asleep.discard(pointer)
     if code := driver.cuCtxSynchronize():
         raise RuntimeError(f"CUDA error {code}")
     return handle
@@ -62,10 +65,25 @@ def free(pointer: int, size: int, device: int, stream: int) -> None:
     library.my_free(pointer, segment_for(size), device, stream)
 
 
+def sleep(device: int) -> None:
+    """CuMemAllocator.sleep, for blocks whose contents are discarded."""
+    for pointer, handle in handles.items():
+        if handle[0] == device and pointer not in asleep:
+            asleep.add(pointer)
+            extension.python_unmap_and_release(*handle)
+
+
+def wake(device: int) -> None:
+    for pointer, handle in handles.items():
+        if handle[0] == device and pointer in asleep:
+            extension.python_create_and_map(*handle)
+            asleep.remove(pointer)
+
+
 def trim(device: int) -> None:
     """It has no cache."""
 
 
 def stats(device: int) -> tuple[int, int]:
     used = sum(handle[1] for handle in handles.values() if handle[0] == device)
-    return used, used
+    return used, used - sum(handles[each][1] for each in asleep if handles[each][0] == device)

@@ -40,7 +40,8 @@ std::string name_of_first_gpu() {
 }
 
 Launch launch_of(const RunArguments& arguments, std::vector<std::string> variables,
-                 const RecordFolder& folder, const std::vector<Fault>& faults, std::size_t process) {
+                 const RecordFolder& folder, const std::vector<Fault>& faults,
+                 std::size_t process) {
   variables.push_back(fmt::format("{}={}", shim::kProcessVariable, process));
   std::string list;
   for (const Fault& fault : faults) list += fault_flag(fault) + ",";
@@ -138,8 +139,9 @@ RunReport Launcher::run(const std::vector<Fault>& faults) const {
 
 RunReport Launcher::run_quietly(const Quiet& how) const {
   const RecordFolder folder;
-  Launch launch = how.fault ? launch_of(arguments_, variables_, folder, {how.fault->fault}, how.fault->process)
-       : launch_of(arguments_, variables_, folder, {}, 0);
+  Launch launch =
+      how.fault ? launch_of(arguments_, variables_, folder, {how.fault->fault}, how.fault->process)
+                : launch_of(arguments_, variables_, folder, {}, 0);
   launch.variables.push_back(fmt::format("{}={}", shim::kSweepVariable, how.fault ? 1 : 2));
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());

@@ -21,8 +21,8 @@ class Launcher {
     /// After this long it is killed.
     double seconds = 0;
   };
-  /// With no fault, it notes RunReport::sites. With no input, and its output kept for the report. It takes its children with it, and is
-  /// killed too once interrupted() says so.
+  /// With no fault, it notes RunReport::sites. With no input, and its output kept for the report.
+  /// It takes its children with it, and is killed too once interrupted() says so.
   RunReport run_quietly(const Quiet& how) const;
 
  private:

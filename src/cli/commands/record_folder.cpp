@@ -34,7 +34,8 @@ void add_for_sweep(const shim::RunRecord& record, RunReport& report) {
   report.left_early |= !record.returned_from_main;
   if (record.signal != 0) report.inner_signal = record.signal;
   report.held_by_size.resize(record.held_by_size.size());
-  std::ranges::transform(report.held_by_size, record.held_by_size, report.held_by_size.begin(), std::plus());
+  std::ranges::transform(report.held_by_size, record.held_by_size, report.held_by_size.begin(),
+                         std::plus());
   report.stuck.held_bytes += record.stuck.held_bytes;
   report.stuck.address_bytes += record.stuck.address_bytes;
   report.stuck.events += record.stuck.events;

@@ -87,9 +87,8 @@ std::string real_driver() {
     folders.erase(at, ours.size());
   // An empty entry would stand for the working folder.
   folders = folders.size() > 2 ? folders.substr(1, folders.size() - 2) : "";
-  const std::string listing =
-      loader_listing(support_file(kRuntimeAuditor),
-                     {"LD_PRELOAD=libcuda.so.1", "LD_LIBRARY_PATH=" + folders});
+  const std::string listing = loader_listing(
+      support_file(kRuntimeAuditor), {"LD_PRELOAD=libcuda.so.1", "LD_LIBRARY_PATH=" + folders});
   if (const auto path = listed_library(listing, "libcuda.so.1")) return *path;
   throw NoGpu("no NVIDIA driver: libcuda.so.1 was not found");
 }

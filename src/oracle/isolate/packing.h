@@ -43,6 +43,7 @@ struct Packer {
     if (present) walk(value ? *value : value.emplace());
   }
   void walk(op::Expect& e) { all(e.outcome, e.name, e.claims); }
+  void walk(op::Configure& c) { all(c.settings); }
   void walk(Program& p) {
     all(p.capacity_bytes, p.driver, p.config, p.ops, p.names, p.limits, p.claims);
   }
@@ -57,12 +58,15 @@ struct Packer {
     all(v.invariant, v.message, v.op_index, v.way, v.added, v.inquiry, v.hasty, v.signature, v.site,
         v.step, v.address);
   }
-  void walk(Doubt& d) { all(d.where, d.request, d.memory_bytes, d.address_bytes, d.follows_fault); }
+  void walk(Doubt& d) {
+    all(d.where, d.request, d.memory_bytes, d.address_bytes, d.follows_fault, d.settings);
+  }
   void walk(Refusal& r) { all(r.where, r.request_bytes, r.live_bytes, r.room_bytes); }
   /// Without the logs of calls and sightings.
   void walk(RunResult& r) {
     all(static_cast<RunCounts&>(r), r.stats, r.first_oom, r.last_oom, r.first_error, r.oom_ops,
-        r.violations, r.doubts, r.refusals, r.picks, r.excuses, r.unmet, r.lacks, r.unmodelled);
+        r.violations, r.doubts, r.refusals, r.picks, r.excuses, r.unmet, r.lacks, r.settings,
+        r.unmodelled);
   }
   void all(auto&... values) { (walk(values), ...); }
 

@@ -95,7 +95,8 @@ void see_entry(std::string_view name, void* function, std::span<const PythonFram
 }
 
 void see_raised(std::span<const PythonFrame> traceback) {
-  if (trace != nullptr && !traceback.empty()) write(Sighting::Kind::thrown, stack_of(trace->journal.modules, traceback));
+  if (trace != nullptr && !traceback.empty())
+    write(Sighting::Kind::thrown, stack_of(trace->journal.modules, traceback));
 }
 
 void see_host_free(const void* chunk) {

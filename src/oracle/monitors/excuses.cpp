@@ -74,6 +74,10 @@ void Excuses::excuse(const CallRecord& call) {
 
 void Excuses::excuse_memory_in(AddressRange range) {
   std::vector<Mapping> mappings;
+  // An import is not listed, and holds its memory all the same.
+  if (const auto first = app_.mock.locate(range.begin);
+      first && first->mapping.memory != Memory::none)
+    handles_.insert(first->mapping.memory);
   for (int device = 0; device < std::ssize(app_.devices); ++device) {
     app_.mock.list_mappings(device, mappings);
     for (const auto& [address, bytes, memory] : mappings) {

@@ -72,8 +72,12 @@ struct FreshStartMonitor final : Monitor {
     const auto is_same = [&](const Doubt& old) { return old.request == asked; };
     if (doubts.size() == kMostRequests || std::any_of(doubts.begin(), doubts.end(), is_same))
       return;
-    Doubt doubt{run.here(), asked, app.devices.at(asked.device).occupied_bytes, 0,
-                mock.faults_fired() != 0};
+    Doubt doubt{run.here(),
+                asked,
+                app.devices.at(asked.device).occupied_bytes,
+                0,
+                mock.faults_fired() != 0,
+                app.settings_given};
     if (!traits.config) doubt.where.message = reason_for(refusal);
     // What it holds may have been sized when the device was fuller. What a fault left is a leak.
     const Bytes held = mock.ledger(asked.device).charged_bytes;
@@ -107,7 +111,11 @@ void settle_doubts(const Program& program, RunResult& result, const RunTwin& exe
   };
   for (const Doubt& doubt : result.doubts) {
     Program twin = program;
-    twin.ops = {op::Occupy{doubt.memory_bytes, doubt.request.device}, doubt.request};
+    twin.ops.clear();
+    for (const std::string& settings : doubt.settings)
+      twin.ops.emplace_back(op::Configure{settings});
+    twin.ops.insert(twin.ops.end(),
+                    {op::Occupy{doubt.memory_bytes, doubt.request.device}, doubt.request});
     twin.driver.address_bytes -= doubt.address_bytes;
     // Without a fault, a leak is reason enough.
     const bool leaks = result.violates(Invariant::no_leak);
@@ -122,7 +130,8 @@ void settle_doubts(const Program& program, RunResult& result, const RunTwin& exe
         fmt::format("with everything freed, finished and trimmed, a request for {} bytes {}{}",
                     doubt.request.bytes,
                     stuck ? "still fails; without the fault it succeeds"
-                          : "fails, which a fresh instance serves", doubt.where.message);
+                          : "fails, which a fresh instance serves",
+                    doubt.where.message);
     if (stuck || !leaks) return result.add(violation);
   }
 }

@@ -16,7 +16,9 @@ struct HonestOomMonitor final : Monitor {
     }
     if (!step.is_request()) return;
     const bool trimmed = std::exchange(trimmed_, false);
-    if (is_oom(step.status) && !step.faulted && !mock.is_lost(step.device())) {
+    // In a capture it may neither wait nor give memory back.
+    if (is_oom(step.status) && !step.faulted && app.capture == nullptr &&
+        !mock.is_lost(step.device())) {
       refused_ = step.block->asked;
       refusing_step_ = run.steps;
       reason_ = reason_for(step.status);

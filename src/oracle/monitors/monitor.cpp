@@ -7,19 +7,24 @@ MakeMonitor watch_terminates, watch_legal_calls, watch_ordered, watch_disjoint, 
     watch_failure_atomic, watch_accessible, watch_contents, watch_stats, watch_counts,
     watch_oom_report, watch_honest_oom, watch_fresh_start, watch_no_leak, watch_dry_run,
     watch_peaks, watch_listed_tiling, watch_listed_coalesced, watch_listed_index,
-    watch_listed_owners, watch_listed_sum, watch_listed_best_fit, watch_waste, watch_deterministic;
+    watch_listed_owners, watch_listed_sum, watch_listed_best_fit, watch_waste, watch_deterministic,
+    watch_graph, watch_asleep, watch_imports, watch_scopes;
 
 std::span<const MonitorRow> monitor_rows() {
   using enum Invariant;
   static constexpr auto kRows = std::to_array<MonitorRow>({
       {terminates, watch_terminates, Harm::blinds},
       {legal_calls, watch_legal_calls},
+      {graph, watch_graph, Harm::blinds, "capture_begin"},
+      {asleep, watch_asleep, Harm::blinds, "sleep"},
       {ordered, watch_ordered},
       {disjoint, watch_disjoint, Harm::blinds},
       {handles, watch_handles, Harm::blinds},
       {failure_atomic, watch_failure_atomic},
       {accessible, watch_accessible, Harm::blinds},
       {contents, watch_contents, Harm::blinds},
+      {accessible, watch_imports},
+      {disjoint, watch_scopes},
       {stats, watch_stats, Harm::none, "stats"},
       {tiling, watch_listed_tiling, Harm::none, "blocks"},
       {coalesced, watch_listed_coalesced, Harm::none, "blocks"},
@@ -73,7 +78,11 @@ std::vector<Op> Watched::trim() const {
 
 std::vector<Op> Watched::releases(const op::Probe& spared) const {
   std::vector<Op> ops;
+  ops.reserve(app.graphs.size());
+  for (const auto& [id, graph] : app.graphs)
+    ops.emplace_back(op::OnGraph{op::OnGraph::Action::release, id});
   for (int device = 0; device < std::ssize(app.devices); ++device) {
+    ops.insert(ops.end(), app.devices[device].scopes.size(), op::LeavePool{device});
     for (const auto& [id, number] : app.devices[device].pools) {
       if (id != spared.pool || device != spared.device)
         ops.emplace_back(op::ReleasePool{id, device});

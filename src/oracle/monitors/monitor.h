@@ -34,7 +34,8 @@ struct Watched {
   /// A violation of nothing yet, at this point of the run.
   std::function<Violation()> here{};
 
-  /// The operations that trim, if the subject can; and those that release every pool but one.
+  /// The operations that trim, if the subject can; and those that release every graph, and every
+  /// pool but one.
   std::vector<Op> trim() const;
   std::vector<Op> releases(const op::Probe& spared = {}) const;
 };

@@ -30,7 +30,8 @@ struct NoLeakMonitor final : Monitor {
     if (app.devices.size() > 1 && (trim->device || (!traits.config && !app.is_at_rest()))) return;
     count_judgement();
     for (int device = 0; device < std::ssize(app.devices); ++device) {
-      const Bytes held = mock.ledger(device).held_bytes - run.excuses.memory_bytes(device);
+      Bytes held = mock.ledger(device).held_bytes;
+      held -= std::min(held, run.excuses.memory_bytes(device));
       require(held == 0 || mock.is_lost(device), Invariant::no_leak,
               "with everything freed and trimmed, device {} still holds {} bytes", device, held);
     }

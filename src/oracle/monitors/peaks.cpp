@@ -33,7 +33,7 @@ struct PeaksMonitor final : Monitor {
       marks.allocated.see_between(listed,
                                   listed + bytes_in(run.listing->now, block_list::State::held));
     } else {
-      marks.allocated.see_between(live, most_reserved);
+      marks.allocated.see_between(live, std::max(live, most_reserved));
     }
 
     if (!traits.has_full_stats) count_judgement();

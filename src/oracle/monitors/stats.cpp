@@ -27,14 +27,16 @@ struct StatsMonitor final : Monitor {
     // Somebody else's allocator may count the pages that cuMemAlloc rounds up to.
     const Bytes excused = run.excuses.memory_bytes(step.device());
     const Bytes reserved = claimed->reserved_bytes.current;
-    require(ledger.held_bytes - excused <= reserved &&
+    require(ledger.held_bytes <= reserved + excused &&
                 reserved <= (traits.config ? ledger.held_bytes : ledger.charged_bytes),
             {Invariant::stats, "reserved"},
             "reserved is given as {} bytes, but the driver has handed out {}", reserved,
             ledger.held_bytes);
     const Bytes live = seen.requested_bytes.current;
     const Bytes allocated = claimed->allocated_bytes.current;
-    require(live <= allocated && allocated <= reserved + excused, {Invariant::stats, "allocated"},
+    require(live <= allocated &&
+                (allocated <= reserved + excused || app.devices.at(step.device()).is_asleep),
+            {Invariant::stats, "allocated"},
             "allocated is given as {} bytes, with {} bytes live and {} reserved", allocated, live,
             reserved);
     if (!traits.has_full_stats) return;

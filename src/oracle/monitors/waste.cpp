@@ -58,7 +58,7 @@ struct WasteMonitor final : Monitor {
   static constexpr std::size_t kMostRequests = 4;
 
   void after(const Step& step) override {
-    if (!step.is_request() || mock.faults_fired() != 0) return;
+    if (!step.is_request() || mock.faults_fired() != 0 || !app.graphs.empty()) return;
     count_judgement();
     const Interpreter::Device& device = app.devices.at(step.device());
     const Bytes capacity = mock.config().capacity_bytes;

@@ -155,7 +155,8 @@ void Interpreter::end(Step& step) {
   const auto suspect = [&](const Owned& block) { step.suspects.push_back(&block); };
   for (const auto& [block, from] : step.arrived) suspect(*block);
   for (const AddressRange& range : disturbed) for_each_in(range, suspect);
-  if (eventful && step.status.ok()) for_each_in({0, ~Address{0}}, suspect);
+  if ((eventful || step.kind == Step::Kind::wake) && step.status.ok())
+    for_each_in({0, ~Address{0}}, suspect);
   listener_.end(step);
 }
 
@@ -185,6 +186,8 @@ Status Interpreter::call_subject(Step& step, const std::function<Status()>& acti
   } catch (const std::bad_alloc& error) {
     if (traits.config || host_is_short()) throw;
     step.thrown = error.what();
+  } catch (const InputError&) {
+    throw;
   } catch (const std::exception& error) {
     step.thrown = error.what();
   }
@@ -192,6 +195,28 @@ Status Interpreter::call_subject(Step& step, const std::function<Status()>& acti
   end(step);
   lend(step, spare_);
   return std::move(step.status);
+}
+
+Status Interpreter::ask(Step::Kind kind, std::string_view name, int device,
+                        const std::function<bool(void*)>& action) {
+  // Any of these may need memory, so it does not count as a request for none.
+  return call({kind, {1, Stream::legacy, device}}, [&] {
+    bool is_done = false;
+    Status status =
+        subject->call_function(name, device, [&](void* function) { is_done = action(function); });
+    if (status.code() == Status::Code::invalid_argument)
+      throw InputError("the subject is incomplete: " + status.message());
+    if (status.ok() && !is_done)
+      status = {Status::Code::driver_error, fmt::format("{} said that it failed", name)};
+    const bool ran_out = std::ranges::any_of(calls_, [](const CallRecord& each) {
+      return each.result == Result::out_of_memory && !each.injected;
+    });
+    return !status.ok() && ran_out ? Status{Status::Code::out_of_memory, status.message()} : status;
+  });
+}
+
+void Interpreter::require_no_gpu(const char* verb) const {
+  if (mirror_) throw InputError(fmt::format("`{}` cannot be replayed with --driver cuda", verb));
 }
 
 void Interpreter::interrupt(std::optional<BlockId> id, const OomReport* report) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "oracle/run/step.h"
 
@@ -43,6 +44,23 @@ class Interpreter {
     std::vector<Stream> streams{Stream::legacy};
     /// The subject's numbers for the pools that have not been released.
     std::map<PoolId, int> pools;
+    /// The innermost is last.
+    std::vector<PoolId> scopes;
+    bool is_asleep = false;
+    /// The other devices that have been given access.
+    std::set<int> users;
+  };
+  /// A graph that has not been released.
+  struct Recorded {
+    /// The subject's number for it, and for the first graph of its pool.
+    int number = 0;
+    int pool = 0;
+    int device = 0;
+    Stream stream{};
+    /// None during its capture, and if that has failed.
+    Graph graph{};
+    /// The streams that its capture has drawn in.
+    std::set<Stream> members{};
   };
   /// What an `expect` speaks of.
   struct Last {
@@ -61,6 +79,7 @@ class Interpreter {
   void run(std::span<const Op> ops);
 
   Stream stream(int device, StreamId id);
+  bool has_peers() const { return traits.claims.peers || subject->has_function("enable_peer"); }
   bool is_mirrored() const { return mirror_ != nullptr; }
   /// A `sync` for each stream whose work has not finished.
   std::vector<Op> waits_due() const;
@@ -77,9 +96,33 @@ class Interpreter {
   }
 
  private:
-  /// operations.cpp has one for each operation.
+  /// There is one for each operation, in operations.cpp and the two files beside it.
   template <class Typed>
   void perform(const Typed& op);
+  void perform(const op::Capture& op);
+  void perform(const op::EndCapture& op);
+  void perform(const op::OnGraph& op);
+  void perform(const op::Sleep& op);
+  void perform(const op::Share& op);
+  void perform(const op::EnablePeer& op);
+  void perform(const op::PeerUse& op);
+  void perform(const op::OnPool& op);
+  void perform(const op::LeavePool& op);
+  void perform(const op::Configure& op);
+  /// Whether the application would leave it out, as during a capture or a sleep.
+  bool is_barred(const Op& op) const;
+  void require_no_gpu(const char* verb) const;
+
+  /// A step that calls this function of subject.h. `call` says whether that has succeeded.
+  Status ask(Step::Kind kind, std::string_view name, int device,
+             const std::function<bool(void* function)>& call);
+  /// The same, for one whose result does not matter.
+  template <class... Arguments>
+  Status tell(std::string_view name, int device, Arguments... arguments) {
+    return ask(Step::Kind::other, name, device, [&](void* function) {
+      return reinterpret_cast<void (*)(Arguments...)>(function)(arguments...), true;
+    });
+  }
 
   Status call_subject(Step& step, const std::function<Status()>& action);
   Status call(Step step, const auto& action) { return call_subject(step, std::cref(action)); }
@@ -102,6 +145,11 @@ class Interpreter {
   /// Takes it out of the live ones.
   void leave(const Owned& block);
   void free(Owned& block);
+  /// The subject's number for it, which is new if the pool is.
+  int pool_number(int device, PoolId pool);
+  /// Forks the capture to that stream for the work, and joins it again.
+  void use_in_capture(const Owned& block, Stream on);
+  void unshare(Owned& block);
   void free_by_id(BlockId id);
   void retire(const op::OnStream& op);
   Status maintain(const op::Maintain& op, int device);
@@ -125,6 +173,13 @@ class Interpreter {
   std::unordered_map<BlockId, Owned> blocks;
   /// The live blocks of at least one byte.
   std::multimap<Address, Owned*> by_address;
+  std::map<GraphId, Recorded> graphs;
+  /// The one that is being captured, and the block that is being imported.
+  Recorded* capture = nullptr;
+  const Owned* importing = nullptr;
+  /// By the subject's numbers.
+  std::set<int> lent_pools;
+  std::vector<std::string> settings_given;
   /// Over all devices, and without probes.
   Gauge requested;
   std::size_t deferred_frees = 0;
@@ -137,6 +192,7 @@ class Interpreter {
   std::vector<BlockId> on_oom_;
   std::size_t movable_ = 0;
   int last_pool_ = 0;
+  int last_graph_ = 0;
   std::uint64_t last_tag_ = 0;
   /// The step whose call is under way, if any.
   Step* current_ = nullptr;

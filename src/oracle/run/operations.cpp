@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "oracle/run/interpreter.h"
+#include "program/overloaded.h"
 
 namespace vmmref {
 
@@ -14,14 +15,26 @@ Status Interpreter::open(int device) {
   return status;
 }
 
+int Interpreter::pool_number(int device, PoolId pool) {
+  const auto [entry, is_new] = devices.at(device).pools.try_emplace(pool, last_pool_ + 1);
+  last_pool_ += is_new ? 1 : 0;
+  return entry->second;
+}
+
 Status Interpreter::allocate(Owned& block, bool movable) {
   const auto [bytes, device, stream_id, pool_id] = block.asked;
-  const Request& request = block.request = {bytes, stream(device, stream_id), device};
-  if (!traits.abilities.pools) block.asked.pool = 0;
-  int pool = 0;
-  if (block.asked.pool != 0)
-    pool = devices.at(device).pools.try_emplace(pool_id, last_pool_ + 1).first->second;
-  last_pool_ = std::max(last_pool_, pool);
+  Request& request = block.request = {bytes, stream(device, stream_id), device};
+  if (capture != nullptr) {
+    request.stream = capture->stream;
+    block.graph = capture->number;
+  }
+  if (!traits.abilities.pools || block.graph != 0) block.asked.pool = 0;
+  const std::vector<PoolId>& scopes = devices.at(device).scopes;
+  // To name the pool of an open scope would enter that a second time.
+  if (std::ranges::count(scopes, block.asked.pool) != 0) block.asked.pool = 0;
+  const int pool = block.asked.pool != 0 ? pool_number(device, pool_id) : 0;
+  block.pool =
+      pool != 0 || scopes.empty() || block.graph != 0 ? pool : pool_number(device, scopes.back());
   Status status = open(device);
   if (status.ok()) {
     status = call({Kind::allocate, request, &block}, [&] {
@@ -39,10 +52,12 @@ void Interpreter::write(Owned& block) {
   block.tag = Tag{++last_tag_};
   block.most_tagged_bytes = bytes;
   queue(driver.fill(device, block.address, bytes, block.tag, on));
+  // A graph writes it at each replay, and so may another graph of its pool.
+  if (block.graph != 0) block.tag = {};
 }
 
 void Interpreter::wait_if_asked(int device) {
-  if (!traits.limits.sync_before_free) return;
+  if (!traits.limits.sync_before_free || capture != nullptr) return;
   const OwnCalls own(mock);
   queue(driver.synchronize_device(device));
 }
@@ -59,6 +74,7 @@ void Interpreter::free(Owned& block) {
   if (mirror_ && request.bytes != 0) {
     queue(driver.compare(request.device, block.address, request.bytes, block.tag, request.stream));
   }
+  unshare(block);
   wait_if_asked(request.device);
   leave(block);
   (void)call({Kind::free, request, &block}, [&] { return subject->free(block.grant, request); });
@@ -114,7 +130,9 @@ void Interpreter::perform(const op::Resize& op) {
   Owned& block = found->second;
   const Request old = block.request;
   last = {{}, old.device, op.bytes};
-  if (old.bytes == 0 || op.bytes == 0 || (traits.limits.lifo && stack_.back() != op.block)) return;
+  if (block.graph != 0 || block.imported != 0 || old.bytes == 0 || op.bytes == 0 ||
+      (traits.limits.lifo && stack_.back() != op.block))
+    return;
   wait_if_asked(old.device);
   last.status = call({Kind::resize, {op.bytes, old.stream, old.device}, &block}, [&] {
     Status status = subject->resize(block.grant, old, op.bytes);
@@ -149,6 +167,12 @@ void Interpreter::perform(const op::Use& op) {
   Owned& block = found->second;
   const int device = block.request.device;
   const Stream on = op.stream ? stream(device, *op.stream) : block.request.stream;
+  // A graph may touch only its own blocks here, and they are touched only by it.
+  const bool is_captured = capture != nullptr && capture->members.contains(on);
+  if (block.graph != 0
+          ? capture == nullptr || capture->number != block.graph || on == Stream::legacy
+          : is_captured)
+    return;
   if (op.stream && traits.abilities.record_stream) {
     if (on != block.request.stream) block.other_streams.insert(on);
     const Address at = block.address + std::min(op.offset, block.request.bytes - 1);
@@ -157,6 +181,7 @@ void Interpreter::perform(const op::Use& op) {
   } else if (on != block.request.stream) {
     return;
   }
+  if (block.graph != 0) return use_in_capture(block, on);
   queue(driver.use(device, block.address, block.request.bytes, kUseTime, on));
 }
 
@@ -182,13 +207,20 @@ void Interpreter::perform(const op::OnStream& op) {
 
 void Interpreter::retire(const op::OnStream& op) {
   const Stream old = stream(op.device, op.stream);
+  if (subject->has_function("retire_stream")) {
+    if (old == Stream::legacy ||
+        std::ranges::any_of(graphs, [&](auto& each) { return each.second.stream == old; }))
+      return;
+    const OwnCalls own(mock);
+    queue(driver.synchronize_stream(op.device, old));
+  }
   bool retired = false;
   last.device = op.device;
   last.status = call(Kind::retire, op.device, [&] {
     const std::optional<Status> status = subject->retire_stream(old, op.device);
     retired = status && status->ok() && old != Stream::legacy;
     for (auto& [id, block] : blocks) {
-      if (!retired || block.request.device != op.device) continue;
+      if (!retired) continue;
       if (block.request.stream == old) block.request.stream = Stream::legacy;
       block.other_streams.erase(old);
       block.other_streams.erase(block.request.stream);
@@ -225,6 +257,7 @@ void Interpreter::perform(const op::Maintain& op) {
 
 template <>
 void Interpreter::perform(const op::ReleasePool& op) {
+  if (std::ranges::count(devices.at(op.device).scopes, op.pool) != 0) return;
   const auto entry = devices.at(op.device).pools.extract(op.pool);
   if (entry.empty()) return;
   const auto release = [&] { return subject->release_pool(entry.mapped(), op.device); };
@@ -267,7 +300,41 @@ void Interpreter::perform(const op::Expect& /*op*/) {}
 template <>
 void Interpreter::perform(const op::Repeat& /*op*/) {}
 
+bool Interpreter::is_barred(const Op& op) const {
+  const bool is_asleep = std::ranges::any_of(devices, &Device::is_asleep);
+  if (capture == nullptr && !is_asleep) return false;
+  // In a capture's global mode, its thread may ask for no memory but the graph's.
+  const auto is_outside = [&](int device, StreamId id) {
+    const std::vector<Stream>& streams = devices.at(device).streams;
+    return device != capture->device ||
+           (id != 0 && (id >= streams.size() || streams[id] != capture->stream));
+  };
+  const auto barred = Overloaded{
+      [&](const op::Alloc& each) { return is_asleep || is_outside(each.device, each.stream); },
+      [&](const op::Probe& each) { return is_asleep || is_outside(each.device, each.stream); },
+      [&](const op::Use&) { return is_asleep; },
+      [&](const op::OnStream& each) {
+        return each.action == op::OnStream::Action::retire ||
+               (!is_asleep && each.action == op::OnStream::Action::sync);
+      },
+      [&](const op::Maintain& each) {
+        return each.action == op::Maintain::Action::compact || !is_asleep;
+      },
+      [&](const op::OnGraph& each) {
+        return !is_asleep || each.action == op::OnGraph::Action::replay;
+      },
+      [&](const op::Sleep&) { return !is_asleep; },
+      [&](const op::LeavePool&) { return !is_asleep; },
+      [&]<class Other>(const Other&) {
+        return !(std::is_same_v<Other, op::Free> || std::is_same_v<Other, op::Fail> ||
+                 std::is_same_v<Other, op::Heal> || std::is_same_v<Other, op::Occupy> ||
+                 std::is_same_v<Other, op::ReleasePool> || std::is_same_v<Other, op::EndCapture>);
+      }};
+  return std::visit(barred, op);
+}
+
 void Interpreter::run(std::span<const Op> ops) {
+  if (is_barred(ops.front())) return;
   ahead_ = ops.subspan(1);
   std::visit([this](const auto& op) { perform(op); }, ops.front());
 }

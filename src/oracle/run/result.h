@@ -59,6 +59,8 @@ struct Doubt {
   Bytes memory_bytes = 0;
   Bytes address_bytes = 0;
   bool follows_fault = false;
+  /// What `configure` had been given by then.
+  std::vector<std::string> settings{};
 };
 
 /// A request that failed on a device with much room. Whether that is `waste` takes other runs.
@@ -147,6 +149,8 @@ struct RunResult : RunCounts {
   std::vector<Remark> unmet{};
   /// The functions that some check needs and the subject does not have, as "free_space".
   std::vector<std::string> lacks{};
+  /// What vmmref_subject_settings gave.
+  std::string settings{};
   /// The subject used something that the stand-ins do not model, so nothing was judged.
   std::optional<Remark> unmodelled{};
   /// The subject's driver calls, if they were asked for.

@@ -10,7 +10,8 @@ bool has_function(const Interpreter& app, std::string_view name) {
   if (name == "trim") return has.trim;
   if (name == "stats") return has.stats;
   if (name == "record_stream") return has.record_stream;
-  if (name == "pool_alloc") return has.pools;
+  if (name == "pool_alloc") return has.pools || app.subject->has_function("pool_begin");
+  if (name == "enable_peer") return app.has_peers();
   if (name == "claims" && app.traits.claims.best_fit) return true;
   return name.empty() || (name == "free_space" ? has.free_space : app.subject->has_function(name));
 }
@@ -33,6 +34,7 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions
   // Saved programs carry these limits, and this one changes nothing that a program does.
   result_.limits.peak_omits_rollbacks = program.limits.peak_omits_rollbacks;
   result_.claims = app_.traits.claims;
+  result_.settings = app_.traits.settings;
   result_.seen_inside = app_.traits.config.has_value();
   monitors_.reserve(rows_.size());
   for (const MonitorRow& row : rows_) {
@@ -164,6 +166,10 @@ void Runner::close() {
   if (std::any_of(program_.ops.begin(), program_.ops.end(), is_fault)) add({op::Heal{}});
   for (int device = 0; device < std::ssize(app_.devices); ++device) {
     if (app_.devices[device].occupied_bytes != 0) add({op::Occupy{0, device}});
+  }
+  if (app_.capture != nullptr) add({op::EndCapture{}});
+  for (int device = 0; device < std::ssize(app_.devices); ++device) {
+    if (app_.devices[device].is_asleep) add({op::Sleep{op::Sleep::Action::wake, device}});
   }
   if (app_.deferred_frees != 0) add({op::Settle{}});
   // One trim may serve every device. If it waits on the wrong one, a program's own trim shows that.

@@ -24,6 +24,12 @@ struct Owned {
   std::set<Stream> other_streams{};
   /// Freed by the program, but beneath a newer block of a subject that frees last in, first out.
   bool is_due = false;
+  /// The subject's numbers for its private pool, and for the graph in whose capture it was made.
+  int pool = 0;
+  int graph = 0;
+  bool is_asleep = false;
+  /// Where another process has it, or 0.
+  Address imported = 0;
 
   Address end() const { return address + request.bytes; }
 };
@@ -53,11 +59,15 @@ struct Step {
     dry_run,
     reset_peaks,
     other,
-    resize
+    resize,
+    sleep,
+    wake,
+    import
   };
   /// They are part of the ids of crashes and hangs, so they never change.
   static constexpr std::array kKindNames{"set-up", "alloc",   "free",        "retire", "compact",
-                                         "trim",   "dry-run", "reset-peaks", "call",   "resize"};
+                                         "trim",   "dry-run", "reset-peaks", "call",   "resize",
+                                         "sleep",  "wake",    "import"};
 
   Kind kind = Kind::other;
   Request request{};

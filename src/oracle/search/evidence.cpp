@@ -67,7 +67,7 @@ std::optional<Clue> act_in(Sightings step, const Violation& violation) {
     return clue(first_of(step, Seen::note), "The call was made");
   if (way == "error") return clue(first_of(step, Seen::thrown), "It threw");
   if (way == "threw" || way == "unlisted") return clue(last_of(step, Seen::thrown), "It threw");
-  if (broken == accessible || broken == contents || way == "harm") {
+  if (broken == accessible || broken == contents || way == "unmapped" || way == "harm") {
     const auto harms = [&](const Sighting& seen) {
       return succeeded(seen, {Call::unmap, Call::free}) ||
              (broken != accessible && succeeded(seen, {Call::copy}));

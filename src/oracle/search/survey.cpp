@@ -1,5 +1,7 @@
 #include "oracle/search/survey.h"
 
+#include <sstream>
+
 #include "vmmref/text.h"
 
 namespace vmmref {
@@ -35,8 +37,9 @@ void require_resizing(const Executor& execute, Program program) {
   program.ops = {op::Alloc{0, 256}, op::Resize{0, 512}};
   const RunResult run = execute(program, {.close = false, .patience = kSurveyPatience});
   if (!run.first_oom || !run.violations.empty()) return;
-  throw InputError("the subject's first resize, from 256 to 512 bytes on an empty device, failed: " +
-                   printable(run.first_oom->message));
+  throw InputError(
+      "the subject's first resize, from 256 to 512 bytes on an empty device, failed: " +
+      printable(run.first_oom->message));
 }
 
 /// What it takes for one request, unless that is a share of the device.
@@ -53,8 +56,9 @@ std::optional<Bytes> growth_for(const Executor& execute, const Program& header, 
 
 std::vector<Call> calls_made(const Executor& execute, Program program) {
   constexpr Bytes kBytes = 3 * MiB;
-  program.ops = {op::Alloc{0, kBytes}, op::Alloc{1, kBytes, 0, 1}, op::Use{1, 2},
-                 op::Free{1},          op::Alloc{2, kBytes},       op::Free{2}};
+  program.ops = {
+      op::Alloc{0, kBytes}, op::Alloc{1, kBytes, 0, 1}, op::Use{1, 2}, op::Share{.block = 1},
+      op::Free{1},          op::Alloc{2, kBytes},       op::Free{2}};
   // A copy and a wait are seen only on a full device.
   std::set<Call> calls{Call::copy, Call::synchronize_stream, Call::synchronize_device};
   for (const LoggedCall& call :
@@ -76,6 +80,12 @@ Profile::Library survey(const Executor& execute, const Program& header) {
   limited.limits = first.limits;
   Profile::Library library{
       first.lacks, first.limits, {kSurveyPage}, calls_made(execute, limited), first.claims};
+  std::istringstream settings(first.settings);
+  for (std::string word; settings >> word;) {
+    if (word.find('#') != word.npos || word != printable(word))
+      throw InputError("vmmref_subject_settings: a program cannot hold " + quote(word));
+    library.settings.push_back(word);
+  }
   if (std::ranges::count(first.lacks, "resize") == 0) require_resizing(execute, limited);
   for (const Bytes bytes : {Bytes{256}, 1 * MiB + 1, 2 * MiB}) {
     if (const auto growth = growth_for(execute, limited, bytes)) library.units.push_back(*growth);

@@ -7,9 +7,9 @@ struct ListedBestFitMonitor final : ListMonitor {
   using ListMonitor::ListMonitor;
 
   struct Device {
-    /// The streams and the pools that have been in use.
+    /// The streams and the pools and graphs that have been in use.
     std::set<Stream> streams;
-    std::set<PoolId> pools;
+    std::set<std::pair<int, int>> pools;
     /// By group: for each request so far, the smallest block that one so large was given.
     std::map<std::uint64_t, std::map<Bytes, Bytes>> granted;
   };
@@ -19,7 +19,7 @@ struct ListedBestFitMonitor final : ListMonitor {
       Device& device = devices_.at(step.device());
       device.streams.insert(step.request.stream);
       device.streams.insert(step.block->other_streams.begin(), step.block->other_streams.end());
-      device.pools.insert(step.block->asked.pool);
+      device.pools.emplace(step.block->pool, step.block->graph);
     }
     ListMonitor::after(step);
   }

@@ -16,6 +16,7 @@ struct ListedTilingMonitor final : Monitor {
     // What a failed call has left behind need not be on the subject's books.
     if (step.kind == Step::Kind::free && !step.status.ok()) half_freed_.insert(device);
     const bool is_excused = mock.is_lost(device) || half_freed_.contains(device) ||
+                            app.devices.at(device).is_asleep ||
                             run.excuses.memory_bytes(device) != 0;
     // A finding shows at its last operation, however long it is.
     const bool is_due = allowance_.is_due(step.eventful() || run.op_index + 1 == run.op_count);

@@ -1,0 +1,143 @@
+"""Graphs, sleep, resizing, sharing, peers, pool scopes and settings.
+
+Each wrong allocator is examples/subjects/everything.py with one mistake.
+"""
+
+import os
+
+from command import ROOT, CommandTest
+
+EVERYTHING = (ROOT / "examples/subjects/everything.py").read_text()
+KEPT_BY_GRAPH = "block.pool not in graph_pools.values() and settle(block)"
+ROLLBACK = "    for piece in missing:\n        unback(piece)\n"
+GROWN = "        block.reservations += more.reservations\n"
+IMPORT_FAILED = "    if not is_whole:\n"
+# The start of the id that must be found, and pairs of a right text and a wrong one.
+MISTAKES = {
+    "trim takes a graph's memory": ("graph.unmapped", KEPT_BY_GRAPH, "settle(block)"),
+    "a graph's memory serves others": (
+        "graph.reused",
+        "(block.size, block.device, block.pool) == (size, device, pool)",
+        "(block.size, block.device) == (size, device) and block.pool[0] in (pool[0], 'graph')",
+    ),
+    "a request in a capture waits": ("legal-calls", "not state.capture and all(", "all("),
+    "frees in a capture pile up": (
+        "no-leak",
+        "    cached.append(live.pop(pointer))\n",
+        "    if len((block := live.pop(pointer)).streams) > 1 and state.capture:\n"
+        "        return piled.append(block)\n    cached.append(block)\n",
+        "(*live.values(), *cached, *debts)",
+        "(*live.values(), *cached, *debts, *piled)",
+        "debts: list",
+        "piled = []\ndebts: list",
+    ),
+    "sleep keeps the memory": (
+        "asleep.held",
+        "sum(not unback(piece) for _, piece in pieces_on(device))",
+        "sum(not unback(piece) for _, piece in pieces_on(device)[1:])",
+    ),
+    "a wake is not rolled back": ("asleep.taken", ROLLBACK, ""),
+    "a wake forgets a block": (
+        "asleep.lost",
+        "for block, piece in pieces_on(device)):",
+        "for block, piece in pieces_on(device)[:2]):",
+    ),
+    "sleep promises the contents": (
+        "contents",
+        "def limits(",
+        "def claims(): return 'sleep-keeps-contents'\ndef limits(",
+    ),
+    "what is asleep is unmapped again": (
+        "legal-calls.cuMemUnmap",
+        "if piece.is_mapped and not ok(",
+        "if (piece.is_mapped or not piece.handle) and not ok(",
+    ),
+    "two reservations are freed as one": (
+        "legal-calls.cuMemAddressFree",
+        GROWN,
+        "        block.reservations = [(pointer, rounded(size))]\n",
+    ),
+    "a failed import unmaps everything": (
+        "legal-calls.cuMemUnmap",
+        IMPORT_FAILED,
+        IMPORT_FAILED + "        if block.reservations: ok('cuMemUnmap', *block.reservations[0])\n",
+    ),
+    "a failed import leaks descriptors": (
+        ("no-leak", "stats.reserved"),
+        "        os.close(descriptor)\n",
+        "            os.close(descriptor)\n",
+    ),
+    "each import reserves the device": (
+        "no-leak.imports",
+        "reserve(block, sum(part for _, part in parts))",
+        "reserve(block, 1 << 38)",
+    ),
+    "an import is backed by new memory": (
+        "accessible.import",
+        "part, memory.value))\n",
+        "part))\n            debts.append(Block(device, is_import=True, "
+        "pieces=[Piece(0, part, memory.value)]))\n",
+        " if not block.is_import for",
+        " if block.reservations or not block.is_import for",
+    ),
+    "a peer is given no access": (
+        "accessible",
+        "{block.device, *users[block.device]}",
+        "{block.device}",
+    ),
+    "a peer's work is not waited for": (
+        "ordered",
+        "    live[max(each for each in live if each <= pointer)].streams.add(stream)",
+        "    block, context = live[max(each for each in live if each <= pointer)], c_uint64()\n"
+        "    ok('cuStreamGetCtx', stream, byref(context))\n"
+        "    own = c_uint64()\n    ok('cuDevicePrimaryCtxRetain', byref(own), block.device)\n"
+        "    if own.value == context.value: block.streams.add(stream)",
+    ),
+    "a deleted pool still lends": (
+        "failure-atomic",
+        '        lenders.remove(("private", pool))',
+        "        pass",
+    ),
+    "the outer scope serves": (
+        "disjoint.scope",
+        "[DEFAULT, *scopes[device]][-1]",
+        "[*scopes[device], DEFAULT][0]",
+    ),
+    "a setting has no value": (
+        "failure-atomic",
+        'key, _, value = text.partition(":")',
+        'assert ":" in text\n    key, _, value = text.partition(":")',
+    ),
+    "a destroyed stream is used": ("legal-calls", "block.streams.discard(stream)", "pass"),
+}
+
+
+class Operations(CommandTest):
+    def subject(self, *pairs):
+        text = EVERYTHING
+        for right, wrong in zip(pairs[::2], pairs[1::2], strict=True):
+            self.assertEqual(text.count(right), 1, right)
+            text = text.replace(right, wrong)
+        (self.folder / "pool.py").write_text(text)
+        return "python:pool.py"
+
+    def test_the_example_is_silent_and_every_new_check_judges_it(self):
+        report = self.json("check", self.subject(), "--seed", 1, "--programs", 300)
+        self.assertEqual(report["findings"], [])
+        self.assertTrue(report["judged"]["graph"] and report["judged"]["asleep"])
+
+    def test_each_mistake_is_found_from_no_program(self):
+        stride = int(os.environ.get("VMMREF_VARIANT_STRIDE", "1"))
+        for name, (wanted, *pairs) in list(MISTAKES.items())[::stride]:
+            with self.subTest(name):
+                flags = ("--seed", 1, "--seconds", 200, "--first")
+                finding = self.json("check", self.subject(*pairs), *flags, status=1)["findings"][0]
+                self.assertTrue(finding["id"].startswith(wanted), finding["id"])
+                self.vmmref("replay", finding["program"], "--subject", "python:pool.py", status=1)
+
+    def test_a_subject_without_them_has_them_skipped(self):
+        out, _ = self.vmmref(
+            "check", f"python:{ROOT}/examples/subjects/buckets.py", "--programs", 5
+        )
+        for function in ("capture_begin", "sleep", "share_export", "pool_begin", "configure"):
+            self.assertIn(f"(the subject has no vmmref_subject_{function})", out)
