@@ -15,7 +15,7 @@ class Recording {
   explicit Recording(std::string_view driver);
 
   RunRecord* record() const { return record_; }
-  std::uint64_t setting(const char* variable, std::uint64_t unset, std::uint64_t least,
+  std::uint64_t setting(const char* name, std::uint64_t unset, std::uint64_t least,
                         std::uint64_t most) const;
   std::vector<Fault> faults() const;
   /// Comes after each call that is counted, on the thread that made it.

@@ -113,9 +113,9 @@ class Interpreter {
   bool is_barred(const Op& op) const;
   void require_no_gpu(const char* verb) const;
 
-  /// A step that calls this function of subject.h. `call` says whether that has succeeded.
+  /// A step that calls this function of subject.h. `action` says whether that has succeeded.
   Status ask(Step::Kind kind, std::string_view name, int device,
-             const std::function<bool(void* function)>& call);
+             const std::function<bool(void* function)>& action);
   /// The same, for one whose result does not matter.
   template <class... Arguments>
   Status tell(std::string_view name, int device, Arguments... arguments) {
