@@ -13,4 +13,5 @@ if [[ ! -x build/sarif/bin/python ]]; then
 fi
 VMMREF=$PWD/build/release/vmmref VMMREF_SARIF_SCHEMA=$PWD/build/sarif/schema/sarif-schema.json \
   PYTHONPATH=tests/cli:tests/subjects \
-  build/sarif/bin/python -B -m unittest test_search test_causes test_stacks.Stacks test_stacks.Reports
+  build/sarif/bin/python -B -m unittest test_search test_causes test_stacks.Stacks test_stacks.Reports \
+  test_operations test_static_runtime.StaticRuntime

@@ -136,7 +136,11 @@ std::vector<StartSetting> own_sanitizer_settings() {
   const Sanitizer& address = kSanitizers[0];
   const std::optional<fs::path> runtime = loaded_runtime(address);
   if (!runtime) return {};
-  return {{address.variable, address.options}, {"LD_PRELOAD", *runtime}};
+  // It looks for __cxa_throw as it starts, and a program in C has none then.
+  Dl_info thrower{};
+  dladdr(dlsym(RTLD_DEFAULT, "__cxa_begin_catch"), &thrower);
+  return {{address.variable, address.options},
+          {"LD_PRELOAD", runtime->string() + ":" + thrower.dli_fname}};
 }
 
 }  // namespace vmmref

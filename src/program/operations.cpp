@@ -68,7 +68,7 @@ Op on_first_device(Op op) {
 
 Op on_legacy_stream(Op op) {
   for (const Field& field : declaration_of(op).fields) {
-    if (field.type == Field::Type::stream) field.set(op, std::nullopt);
+    if (field.type == Field::Type::stream && field.least == 0) field.set(op, std::nullopt);
   }
   return op;
 }

@@ -70,7 +70,9 @@ class Habits(CommandTest):
             ("deadlock", "asleep"),
         ):
             report = self.check(habit, "--seconds", 30, "--first", status=1)
-            self.assertRegex(report["findings"][0]["id"], rf"^terminates\.({cause})\.in-alloc$")
+            # A fault may be the way to the OOM at which it hangs.
+            found = report["findings"][0]["id"].partition("+")[0]
+            self.assertRegex(found, rf"^terminates\.({cause})\.in-alloc$")
 
     def test_host_memory_has_a_cap(self):
         program = self.program("alloc a 1\nalloc b 1\nalloc c 1\n")

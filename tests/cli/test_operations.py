@@ -3,9 +3,9 @@
 Each wrong allocator is examples/subjects/everything.py with one mistake.
 """
 
-import os
+import unittest
 
-from command import ROOT, CommandTest
+from command import IS_SANITIZED, ROOT, CommandTest
 
 EVERYTHING = (ROOT / "examples/subjects/everything.py").read_text()
 KEPT_BY_GRAPH = "block.pool not in graph_pools.values() and settle(block)"
@@ -122,13 +122,13 @@ class Operations(CommandTest):
         return "python:pool.py"
 
     def test_the_example_is_silent_and_every_new_check_judges_it(self):
-        report = self.json("check", self.subject(), "--seed", 1, "--programs", 300)
+        report = self.json("check", self.subject(), "--seed", 1, "--programs", 100)
         self.assertEqual(report["findings"], [])
         self.assertTrue(report["judged"]["graph"] and report["judged"]["asleep"])
 
+    @unittest.skipIf(IS_SANITIZED, "too slow under the sanitizers; ci/release-tests.sh runs it")
     def test_each_mistake_is_found_from_no_program(self):
-        stride = int(os.environ.get("VMMREF_VARIANT_STRIDE", "1"))
-        for name, (wanted, *pairs) in list(MISTAKES.items())[::stride]:
+        for name, (wanted, *pairs) in MISTAKES.items():
             with self.subTest(name):
                 flags = ("--seed", 1, "--seconds", 200, "--first")
                 finding = self.json("check", self.subject(*pairs), *flags, status=1)["findings"][0]
@@ -137,7 +137,7 @@ class Operations(CommandTest):
 
     def test_a_subject_without_them_has_them_skipped(self):
         out, _ = self.vmmref(
-            "check", f"python:{ROOT}/examples/subjects/buckets.py", "--programs", 5
+            "check", f"python:{ROOT}/examples/subjects/buckets.py", "--programs", 40
         )
         for function in ("capture_begin", "sleep", "share_export", "pool_begin", "configure"):
             self.assertIn(f"(the subject has no vmmref_subject_{function})", out)

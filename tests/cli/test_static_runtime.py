@@ -38,6 +38,8 @@ void vmmref_subject_trim(int device) { if (device == 1) cudaFree(0); }
 """
 
 
+# NVIDIA's runtime puts the loader ahead of AddressSanitizer's, which then cannot start.
+@unittest.skipIf(IS_SANITIZED, "needs stand-ins with no sanitizer; ci/release-tests.sh runs it")
 @needs_static_runtime
 class StaticRuntime(CommandTest):
     def leaked(self, *command):
@@ -58,7 +60,7 @@ class StaticRuntime(CommandTest):
         for flags in (
             [],
             ["-no-pie", "-Wl,--gc-sections"],
-            *[["-fsanitize=leak"]] * (not IS_SANITIZED),
+            ["-fsanitize=leak"],
         ):
             program = compile_c(self.folder, "leak", LEAK, *flags)
             self.assertEqual(self.leaked("sh", "-c", '"$0"', program), [3])

@@ -29,7 +29,8 @@ Result cudaGetDeviceCount(int* count);
 Result cudaGetDeviceProperties(char* properties, int device);
 Result cudaGetLastError();
 Result cudaGraphExecUpdate(void* executable, void* graph, void* outcome);
-Result cudaLaunchKernel();
+Result cudaLaunchKernel(const void* kernel, Dim3 grid, Dim3 block, void* arguments, Bytes shared,
+                        Stream stream);
 Result cudaMalloc(Address* address, Bytes bytes);
 Result cudaMallocAsync(Address* address, Bytes bytes, Stream stream);
 Result cudaMemGetInfo(Bytes* free_bytes, Bytes* total_bytes);

@@ -239,7 +239,9 @@ TEST_F(StandIns, WhatIsNotModelledGoesToTheHostByName) {
             "cudaGraphExecUpdate");
   EXPECT_EQ(why_stopped([&] { return cuMemCreate(&memory, kPage, &on_host, 0); }),
             "cuMemCreate with a host location");
-  EXPECT_EQ(why_stopped(cudaLaunchKernel), "cudaLaunchKernel: kernels do not run");
+  EXPECT_EQ(
+      why_stopped([] { return cudaLaunchKernel(nullptr, {}, {}, nullptr, 0, Stream::legacy); }),
+      "cudaLaunchKernel: kernels do not run");
   EXPECT_EQ(why_stopped(cudaDeviceReset), "destroying or resetting the host's context");
 }
 

@@ -15,6 +15,8 @@ struct FreedChunk {
 };
 /// More than the quarantine holds.
 constexpr std::size_t kRememberedFrees = 1100;
+/// A stack for each would make an endless retry so slow that it passed for a hang.
+constexpr std::size_t kMostRefusals = 1024;
 
 struct Trace {
   Journal& journal;
@@ -24,6 +26,8 @@ struct Trace {
   bool in_step = false;
   /// Whether the last thing seen in the step is a free of host memory.
   bool ends_in_free = false;
+  /// In the step, with no fault to blame.
+  std::atomic<std::size_t> refusals = 0;
 };
 Trace* trace = nullptr;
 
@@ -62,6 +66,7 @@ void start(Journal& journal, std::uint64_t first_detailed_step) {
 void set_in_step(bool in_step) {
   if (trace == nullptr) return;
   trace->in_step = in_step;
+  trace->refusals = 0;
   if (std::exchange(trace->ends_in_free, false))
     write(Sighting::Kind::host_free,
           trace->frees[(trace->free_count - 1) % kRememberedFrees].stack);
@@ -69,6 +74,7 @@ void set_in_step(bool in_step) {
 
 void see(Sighting::Kind kind, const CallRecord& call) {
   if (trace == nullptr) return;
+  if (call.result != Result::success && !call.injected && ++trace->refusals > kMostRefusals) return;
   const RawStack stack = own_stack();
   if (stack.depth == 0) return;
   trace->ends_in_free &= kind != Sighting::Kind::call;

@@ -88,7 +88,7 @@ void take_step(std::string_view name) {
       {"free-at-exit", [] { free_at_exit.address = block; }},
       {"second-device", [] { show(cudaSetDevice(1)); }},
       {"reset", [] { show(cudaDeviceReset()); }},
-      {"launch", [] { show(cudaLaunchKernel()); }},
+      {"launch", [] { show(cudaLaunchKernel(nullptr, {}, {}, nullptr, 0, Stream::legacy)); }},
       {"graph", [] { show(cudaGraphExecUpdate(nullptr, nullptr, nullptr)); }},
       {"export-table", [] { show(cuGetExportTable(nullptr, nullptr)); }},
       {"kill", [] { std::raise(SIGKILL); }},
