@@ -21,7 +21,7 @@ void enter_context() {
 
 namespace {
 
-constexpr std::uint64_t kWalksInAProcess = 500;
+constexpr std::uint64_t kWalksInAProcess = 100;
 
 /// Goes on from `next`, which it keeps up to date, since the driver may crash.
 [[noreturn]] void work(const std::string& name, void (*family)(Walk&), std::uint64_t& next,
