@@ -107,7 +107,8 @@ void see_raised(std::span<const PythonFrame> traceback) {
 
 void see_host_free(const void* chunk) {
   if (!is_detailed() || !trace->in_step) return;
-  const RawStack stack = own_stack();
+  // Python may be the one who frees, and cannot be asked in the middle of that.
+  const RawStack stack = take_stack(trace->journal.modules, {.with_python = false});
   if (stack.depth == 0) return;
   trace->frees[trace->free_count++ % kRememberedFrees] = {chunk, stack};
   trace->ends_in_free = true;
