@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 
 #include "shim/cuda/world.h"
 
@@ -19,6 +20,12 @@ constexpr std::uint64_t kParcelMark = 0x6665726d6d76;
 
 Parcel parcel_of(std::uint64_t key, Bytes bytes, int device) {
   return {kParcelMark, getpid(), key, bytes, device};
+}
+
+/// CUDA's handles are arrays of characters, so one may lie at any address.
+void store(void* handle, const Parcel& parcel) {
+  require(handle != nullptr);
+  std::memcpy(handle, &parcel, sizeof parcel);
 }
 
 /// The program's descriptor holds a lock, which lasts until each copy of it is closed.
@@ -91,7 +98,7 @@ Result cuIpcGetMemHandle(Parcel* handle, Address address) {
     world.expect(block != world.blocks.end() && block->second.pool == Pool::none,
                  "cuIpcGetMemHandle: the address did not come from cuMemAlloc");
     require_success(world.mock.export_memory(found->device, Memory::none));
-    pointee(handle) = parcel_of(block->first, block->second.bytes, found->device);
+    store(handle, parcel_of(block->first, block->second.bytes, found->device));
   });
 }
 
@@ -130,7 +137,7 @@ Result cuIpcGetEventHandle(Parcel* handle, Event event) {
     require(
         world.events.contains(event) && (world.events.at(event).flags & kEventInterprocess) != 0,
         Result::invalid_handle);
-    pointee(handle) = parcel_of(0, 0, 0);
+    store(handle, parcel_of(0, 0, 0));
   });
 }
 
