@@ -272,6 +272,8 @@ class MockDriver final : public Testbed {
   std::optional<int> device_of(Memory memory) const;
   /// 0 once its memory has gone back to the device.
   Bytes size_of(Memory memory) const;
+  /// What an import is of, if that is this process's; else the handle itself.
+  Memory origin_of(Memory memory) const;
   /// Whether it is mapped or unreleased.
   bool is_in_use(Memory memory) const;
   std::optional<int> device_of(Event event) const;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "adapters/python_module.h"
 #include "adapters/recipe.h"
 #include "adapters/sanitizers.h"

@@ -142,6 +142,7 @@ std::string to_binary(const Program& program) {
   wire::write_header(out, program);
   LiveBlocks live;
   for (const Op& op : without_expectations(program).ops) {
+    if (!declaration_of(op).code) continue;
     write_operation(out, op, live);
     live.apply(op);
   }

@@ -16,7 +16,8 @@ std::string binary_marker();
 /// whose marker counts more codes than this version knows are an empty program.
 Program from_binary(std::string_view bytes);
 
-/// from_binary gives back without_expectations(program), less its limits and claims.
+/// from_binary gives back without_expectations(program), less its limits, its claims and
+/// the operations that have no code.
 std::string to_binary(const Program& program);
 
 }  // namespace vmmref

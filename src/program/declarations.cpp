@@ -24,6 +24,7 @@ Declaration declare_alloc() {
                      flag(at<&op::Alloc::movable>, "movable"), pool(at<&op::Alloc::pool>)},
           .for_reference = {Share::all, 16},
           .for_library = {Share::all, 16},
+          .during = kInCapture,
           .read_rest = [](Statement& line, Op& op) {
             if (line.flag("pinned") && std::get<op::Alloc>(op).movable)
               throw InputError("a block is movable or pinned, not both");
@@ -66,7 +67,8 @@ Declaration declare_free() {
                       .applies =
                           [](const Op& op) { return std::get<op::Free>(op).when != When::later; }}},
           .for_reference = {Share::all, 8},
-          .for_library = {Share::all, 8}};
+          .for_library = {Share::all, 8},
+          .during = kInCapture | kInSleep};
 }
 
 Declaration declare_probe() {
@@ -75,7 +77,8 @@ Declaration declare_probe() {
           .blank = op::Probe{},
           .fields = {size(at<&op::Probe::bytes>), device(at<&op::Probe::device>),
                      stream(at<&op::Probe::stream>), pool(at<&op::Probe::pool>)},
-          .for_reference = {Share::half, 2}};
+          .for_reference = {Share::half, 2},
+          .during = kInCapture};
 }
 
 Declaration declare_use() {
@@ -88,6 +91,7 @@ Declaration declare_use() {
           .for_reference = {Share::half, 6},
           .for_library = {Share::half, 8, 2},
           .need = {"use on a second stream", "record_stream"},
+          .during = kInCapture,
           .refusal = [](const Op& op, const Preceding& before) -> std::string {
             const auto& use = std::get<op::Use>(op);
             const Bytes bytes = before.block->alloc.bytes;
@@ -113,14 +117,16 @@ Declaration declare_pin(std::uint8_t code, std::string_view verb, bool pin, Shar
 }
 
 Declaration declare_on_stream(std::uint8_t code, std::string_view verb, op::OnStream::Action action,
-                              Share for_reference, Share for_library, Need need = {}) {
+                              Share for_reference, Share for_library, unsigned during,
+                              Need need = {}) {
   return {.code = code,
           .verb = verb,
           .blank = op::OnStream{action},
           .fields = {device(at<&op::OnStream::device>), stream(at<&op::OnStream::stream>, true)},
           .for_reference = for_reference,
           .for_library = for_library,
-          .need = need};
+          .need = need,
+          .during = during};
 }
 
 Declaration declare_release_pool() {
@@ -129,7 +135,8 @@ Declaration declare_release_pool() {
           .blank = op::ReleasePool{},
           .fields = {pool_number(at<&op::ReleasePool::pool>), device(at<&op::ReleasePool::device>)},
           .for_library = {Share::third, 4},
-          .need = {"private pools", "pool_alloc"}};
+          .need = {"private pools", "pool_alloc"},
+          .during = kInCapture | kInSleep};
 }
 
 Declaration declare_trim() {
@@ -144,7 +151,8 @@ Declaration declare_trim() {
                       .one_in = 4}},
           .for_reference = {Share::half, 2},
           .for_library = {Share::two_thirds, 3},
-          .need = {"trims", "trim"}};
+          .need = {"trims", "trim"},
+          .during = kInSleep};
 }
 
 Declaration declare_fail() {
@@ -171,7 +179,8 @@ Declaration declare_fail() {
                       .most = 999,
                       .one_in = 4}},
           .for_reference = {Share::those_with_faults, 3},
-          .for_library = {Share::those_with_faults, 3}};
+          .for_library = {Share::those_with_faults, 3},
+          .during = kInCapture | kInSleep};
 }
 
 Declaration declare_repeat() {
@@ -211,9 +220,10 @@ std::vector<Declaration> declare_all() {
       declare_use(),
       declare_pin(4, "pin", true, {Share::half, 3}),
       declare_pin(5, "unpin", false, {}),
-      declare_on_stream(6, "finish", OnStream::finish, {Share::half, 3}, {Share::half, 3}),
-      declare_on_stream(7, "sync", OnStream::sync, {Share::half, 2}, {Share::third, 2}),
-      declare_on_stream(8, "retire", OnStream::retire, {Share::half, 1}, {Share::third, 2},
+      declare_on_stream(6, "finish", OnStream::finish, {Share::half, 3}, {Share::half, 3},
+                        kInCapture | kInSleep),
+      declare_on_stream(7, "sync", OnStream::sync, {Share::half, 2}, {Share::third, 2}, kInSleep),
+      declare_on_stream(8, "retire", OnStream::retire, {Share::half, 1}, {Share::third, 2}, 0,
                         {"streams that are destroyed", "retire_stream"}),
       declare_trim(),
       {.code = 11,
@@ -229,7 +239,8 @@ std::vector<Declaration> declare_all() {
        .fields = {device(at<&op::Maintain::device>)},
        .for_reference = {Share::half, 1},
        .for_library = {Share::half, 2},
-       .need = {"resets of the peaks", "reset_peaks"}},
+       .need = {"resets of the peaks", "reset_peaks"},
+       .during = kInSleep},
       declare_release_pool(),
       {.code = 13, .verb = "dry-run", .blank = op::DryRun{}, .for_reference = {Share::half, 2}},
       declare_fail(),
@@ -237,13 +248,15 @@ std::vector<Declaration> declare_all() {
        .verb = "heal",
        .blank = op::Heal{},
        .for_reference = {Share::those_with_faults, 2},
-       .for_library = {Share::those_with_faults, 2}},
+       .for_library = {Share::those_with_faults, 2},
+       .during = kInCapture | kInSleep},
       {.code = 16,
        .verb = "occupy",
        .blank = op::Occupy{},
        .fields = {size(at<&op::Occupy::bytes>), device(at<&op::Occupy::device>)},
        .for_reference = {Share::half, 1},
-       .for_library = {Share::sixth, 1}},
+       .for_library = {Share::sixth, 1},
+       .during = kInCapture | kInSleep},
       {.verb = "expect",
        .blank = op::Expect{},
        .read_rest = read_expect,

@@ -124,6 +124,10 @@ struct Preceding {
   std::size_t operations = 0;
 };
 
+/// What the application may be in the middle of, as bits. It leaves out what it may not do then.
+inline constexpr unsigned kInCapture = 1;
+inline constexpr unsigned kInSleep = 2;
+
 struct Declaration {
   /// In the binary form; only `expect` and `configure` have none. Stored inputs depend on the code,
   /// and on the fields' order, ranges and odds. A new operation takes the next number.
@@ -136,6 +140,8 @@ struct Declaration {
   Share for_reference{};
   Share for_library{};
   Need need{};
+  /// When else it happens.
+  unsigned during = 0;
   /// Why it may not stand here, or nothing if it may.
   std::string (*refusal)(const Op&, const Preceding&) = nullptr;
   /// For text that is not a field.

@@ -47,7 +47,8 @@ void declare_graphs(std::vector<Declaration>& rows) {
                               .name = "fails",
                               .one_in = 8}},
                   .for_library = {Share::along, 5},
-                  .need = kNeed});
+                  .need = kNeed,
+                  .during = kInCapture | kInSleep});
   for (const auto& [code, verb, action] :
        {std::tuple(22, "replay", Action::replay), {23, "release-graph", Action::release}}) {
     rows.push_back({.code = code,
@@ -55,7 +56,8 @@ void declare_graphs(std::vector<Declaration>& rows) {
                     .blank = op::OnGraph{action},
                     .fields = {graph(at<&op::OnGraph::graph>)},
                     .for_library = {Share::along, 2},
-                    .need = kNeed});
+                    .need = kNeed,
+                    .during = action == Action::release ? kInSleep : 0U});
   }
 }
 
@@ -69,7 +71,8 @@ void declare_sleep(std::vector<Declaration>& rows) {
                     .blank = op::Sleep{action},
                     .fields = {device(at<&op::Sleep::device>)},
                     .for_library = share,
-                    .need = {"sleep", "sleep"}});
+                    .need = {"sleep", "sleep"},
+                    .during = kInSleep});
   }
 }
 
@@ -120,7 +123,8 @@ void declare_scopes(std::vector<Declaration>& rows) {
                   .blank = op::LeavePool{},
                   .fields = {device(at<&op::LeavePool::device>)},
                   .for_library = {Share::along, 4},
-                  .need = kScopes});
+                  .need = kScopes,
+                  .during = kInSleep});
   rows.push_back({.code = 32,
                   .verb = "lend-pool",
                   .blank = op::OnPool{Action::lend},

@@ -85,12 +85,9 @@ int device_count(const Program& program) {
 
 std::vector<Need> operation_needs() {
   std::vector<Need> needs;
-  std::vector<const Declaration*> all(declarations_by_code().begin(), declarations_by_code().end());
-  all.push_back(&declaration_of(op::Configure{}));
-  for (const Declaration* declared : all) {
-    if (declared == nullptr || declared->need.function.empty()) continue;
-    if (std::find(needs.begin(), needs.end(), declared->need) == needs.end())
-      needs.push_back(declared->need);
+  for (const Declaration& declared : declarations()) {
+    if (!declared.need.function.empty() && std::ranges::count(needs, declared.need) == 0)
+      needs.push_back(declared.need);
   }
   return needs;
 }

@@ -42,6 +42,11 @@ MISTAKES = {
         "for block, piece in pieces_on(device)):",
         "for block, piece in pieces_on(device)[:2]):",
     ),
+    "a wake fails for no reason": (
+        "asleep.stuck",
+        "    missing = [piece",
+        "    if len(live) > 1: return 1\n    missing = [piece",
+    ),
     "sleep promises the contents": (
         "contents",
         "def limits(",

@@ -33,6 +33,11 @@ std::uint64_t digest_of_random_inputs(const std::string& prefix) {
   return digest;
 }
 
+TEST(ProgramBinary, LeavesOutWhatHasNoCode) {
+  const Program program = parse_program("vmmref-program 1\nconfigure a:1\ntrim");
+  EXPECT_EQ(from_binary(to_binary(program)).ops, std::vector<Op>{op::Maintain{}});
+}
+
 TEST(ProgramBinary, KeepsEverythingButNamesExpectationsAndLimits) {
   const Program program = parse_program(kEverything);
   Program kept = without_expectations(program);

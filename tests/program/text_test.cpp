@@ -2,6 +2,7 @@
 
 #include "every_statement.h"
 #include "support/settings.h"
+#include "vmmref/program.h"
 
 namespace vmmref {
 namespace {

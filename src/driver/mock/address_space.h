@@ -26,6 +26,11 @@ struct Answer {
   const char* misuse = nullptr;
 };
 
+inline constexpr Bytes kPage = MockDriver::kGranularityBytes;
+inline constexpr Answer kNoRoom{Result::out_of_memory};
+constexpr Answer invalid(const char* misuse) { return {Result::invalid_value, misuse}; }
+constexpr Bytes round_up(Bytes bytes, Bytes unit) { return (bytes + unit - 1) / unit * unit; }
+
 /// Reservations, physical handles, mappings and access rights: the rules of the memory calls.
 class AddressSpace {
  public:
@@ -49,6 +54,7 @@ class AddressSpace {
   void set_peer_access(int device, int peer, bool enabled);
 
   bool is_in_use(Memory memory) const;
+  Memory origin_of(Memory memory) const;
   void occupy(int device, Bytes bytes) { devices_.at(device).occupied_bytes = bytes; }
   /// What is left of the capacity.
   Bytes room_bytes(int device) const;

@@ -234,6 +234,11 @@ Bytes MockDriver::size_of(Memory memory) const {
   return state_->space.size_of(memory);
 }
 
+Memory MockDriver::origin_of(Memory memory) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->space.origin_of(memory);
+}
+
 std::optional<int> MockDriver::device_of(Event event) const {
   const std::lock_guard lock(state_->mutex);
   const auto* mark = state_->timeline.find(event);

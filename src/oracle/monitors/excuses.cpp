@@ -89,7 +89,10 @@ void Excuses::excuse_memory_in(AddressRange range) {
 
 Bytes Excuses::memory_bytes(int device) const {
   Bytes bytes = 0;
-  for (const Memory memory : handles_) {
+  // An import and its origin are the same bytes.
+  std::set<Memory> origins;
+  for (const Memory memory : handles_) origins.insert(app_.mock.origin_of(memory));
+  for (const Memory memory : origins) {
     if (app_.mock.device_of(memory) == device) bytes += app_.mock.size_of(memory);
   }
   for (const Address address : allocations_) {

@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "oracle/run/interpreter.h"
-#include "program/overloaded.h"
+#include "program/declarations.h"
 
 namespace vmmref {
 
@@ -303,34 +303,15 @@ void Interpreter::perform(const op::Repeat& /*op*/) {}
 bool Interpreter::is_barred(const Op& op) const {
   const bool is_asleep = std::ranges::any_of(devices, &Device::is_asleep);
   if (capture == nullptr && !is_asleep) return false;
+  const Declaration& declared = declaration_of(op);
+  if ((declared.during & (is_asleep ? kInSleep : kInCapture)) == 0) return true;
+  if (!std::holds_alternative<op::Alloc>(op) && !std::holds_alternative<op::Probe>(op))
+    return false;
   // In a capture's global mode, its thread may ask for no memory but the graph's.
-  const auto is_outside = [&](int device, StreamId id) {
-    const std::vector<Stream>& streams = devices.at(device).streams;
-    return device != capture->device ||
-           (id != 0 && (id >= streams.size() || streams[id] != capture->stream));
-  };
-  const auto barred = Overloaded{
-      [&](const op::Alloc& each) { return is_asleep || is_outside(each.device, each.stream); },
-      [&](const op::Probe& each) { return is_asleep || is_outside(each.device, each.stream); },
-      [&](const op::Use&) { return is_asleep; },
-      [&](const op::OnStream& each) {
-        return each.action == op::OnStream::Action::retire ||
-               (!is_asleep && each.action == op::OnStream::Action::sync);
-      },
-      [&](const op::Maintain& each) {
-        return each.action == op::Maintain::Action::compact || !is_asleep;
-      },
-      [&](const op::OnGraph& each) {
-        return !is_asleep || each.action == op::OnGraph::Action::replay;
-      },
-      [&](const op::Sleep&) { return !is_asleep; },
-      [&](const op::LeavePool&) { return !is_asleep; },
-      [&]<class Other>(const Other&) {
-        return !(std::is_same_v<Other, op::Free> || std::is_same_v<Other, op::Fail> ||
-                 std::is_same_v<Other, op::Heal> || std::is_same_v<Other, op::Occupy> ||
-                 std::is_same_v<Other, op::ReleasePool> || std::is_same_v<Other, op::EndCapture>);
-      }};
-  return std::visit(barred, op);
+  const std::vector<Stream>& streams = devices.at(capture->device).streams;
+  const std::uint64_t id = declared.field(Field::Type::stream)->get(op).value();
+  return declared.field(Field::Type::device)->get(op) != capture->device ||
+         (id != 0 && (id >= streams.size() || streams[id] != capture->stream));
 }
 
 void Interpreter::run(std::span<const Op> ops) {
