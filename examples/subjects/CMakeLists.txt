@@ -14,6 +14,7 @@ endfunction()
 vmmref_subject(caching caching.cpp cudart13)
 vmmref_subject(compacting compacting.cpp cuda)
 vmmref_subject(stack stack.cpp cuda)
+vmmref_subject(threaded threaded.cpp cudart13)
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 add_custom_command(OUTPUT stale_index.cpp DEPENDS compacting.cpp stale_index.cmake

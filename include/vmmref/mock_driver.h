@@ -218,8 +218,9 @@ class MockDriver final : public Testbed {
   void inject(const Fault& fault);
   /// Disarms all faults.
   void heal();
-  /// While paused, calls are not counted and meet no armed fault. For a test's own calls.
-  void pause_faults(bool paused);
+  /// While paused, calls are not counted and meet no armed fault. For a test's own calls. Gives
+  /// what it was before.
+  bool pause_faults(bool paused);
   /// Allows this many more calls.
   void limit_calls(std::uint64_t calls);
   /// From now on another process wants this much of the device: it shrinks the capacity.
@@ -232,6 +233,9 @@ class MockDriver final : public Testbed {
   void observe(std::function<void(const CallRecord&)> observer);
   /// Likewise for each note, as it is made.
   void observe_notes(std::function<void()> observer);
+  /// This one is told before any function here takes the mock's lock, and after it has let go. Set
+  /// it before threads start.
+  void observe_entries(void (*observer)(bool enters));
 
   // Inspection. None of these is a driver call or waits for work.
 

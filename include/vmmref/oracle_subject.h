@@ -49,6 +49,8 @@ class Subject {
     Claims claims{};
     /// As vmmref_subject_settings gives them.
     std::string settings{};
+    /// Set by vmmref's own adapter for libraries, which tells the scheduler where their code runs.
+    bool is_hosted = false;
   };
 
   virtual ~Subject() = default;

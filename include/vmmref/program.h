@@ -29,6 +29,7 @@ using PoolId = std::uint32_t;
 using GraphId = std::uint32_t;
 
 inline constexpr int kMaxDevices = 16;
+inline constexpr int kMaxThreads = 16;
 inline constexpr PoolId kMaxPools = 1024;
 inline constexpr GraphId kMaxGraphs = 1024;
 inline constexpr StreamId kMaxStreams = 1024;
@@ -63,7 +64,8 @@ struct Probe {
 struct Free {
   enum class When : std::uint8_t {
     now,
-    /// Another thread frees it, `delay_ms` from now on the virtual clock.
+    /// Another thread frees it, `delay_ms` from now on the virtual clock. In a program that has
+    /// threads of its own, it is freed at once.
     later,
     /// The OOM callback frees it.
     on_oom,
@@ -275,14 +277,31 @@ struct Configure {
   bool operator==(const Configure&) const = default;
 };
 
+/// That thread goes on with its unfinished operation, if it has one, and makes those that follow.
+/// Number 0 is the main thread, which first waits for all others to end.
+struct Thread {
+  int number = 0;
+  /// The unfinished operation, or else the next, stops at this point of those where a switch can
+  /// happen, counted from here and from 1.
+  std::optional<std::uint32_t> pause{};
+  bool operator==(const Thread&) const = default;
+};
+
+/// Asks for the statistics and the peaks, as a thread that monitors the others does.
+struct ReadStats {
+  int device = 0;
+  bool operator==(const ReadStats&) const = default;
+};
+
 }  // namespace op
 
 /// Later versions add alternatives at the end, so give a visitor a case for all others.
-using Op = std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream,
-                        op::Maintain, op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect,
-                        op::ReleasePool, op::Settle, op::Repeat, op::Resize, op::Capture,
-                        op::EndCapture, op::OnGraph, op::Sleep, op::Share, op::PeerUse,
-                        op::EnablePeer, op::OnPool, op::LeavePool, op::Configure>;
+using Op =
+    std::variant<op::Alloc, op::Probe, op::Free, op::Use, op::Pin, op::OnStream, op::Maintain,
+                 op::DryRun, op::Fail, op::Heal, op::Occupy, op::Expect, op::ReleasePool,
+                 op::Settle, op::Repeat, op::Resize, op::Capture, op::EndCapture, op::OnGraph,
+                 op::Sleep, op::Share, op::PeerUse, op::EnablePeer, op::OnPool, op::LeavePool,
+                 op::Configure, op::Thread, op::ReadStats>;
 
 /// What a subject asks of its callers. Generation and the runner keep to it.
 struct Limits {
@@ -323,6 +342,8 @@ struct Claims {
   /// A device that has been given access to a peer reaches all of that one's blocks.
   bool peers = false;
   bool sleep_keeps_contents = false;
+  /// Several threads may call it at once. It then runs under the scheduler, in virtual time.
+  bool threads = false;
 
   bool operator==(const Claims&) const = default;
 };

@@ -2,7 +2,8 @@
 // header is optional: it only lets the compiler check the signatures.
 //
 // A primary context is current during each call: the device's own, except that trim may come with
-// another device's. Calls come from one thread.
+// another device's. Calls come from one thread, unless the subject claims `threads`.
+// docs/threads.md says which may then overlap.
 #pragma once
 
 #include <stddef.h>  // NOLINT(modernize-deprecated-headers): C includes this file too.
@@ -31,13 +32,14 @@ const char* vmmref_subject_limits(void);
 /// What it promises beyond the invariants, as in "best-fit". docs/subjects.md has the list. It is
 /// called after vmmref_subject_init.
 const char* vmmref_subject_claims(void);
-/// Asked right after a request has failed: 0 if that was for another reason than a lack
-/// of memory or addresses. Without it every such failure is an OOM, as it always is when the
+/// Asked right after a request has failed, on its thread: 0 if that was for another reason than a
+/// lack of memory or addresses. Without it every such failure is an OOM, as it always is when the
 /// request is larger than the device.
 int vmmref_subject_was_oom(void);
 /// Gives cached memory back to the driver.
 void vmmref_subject_trim(int device);
-/// `reserved` is the physical memory held. `allocated` lies between the live bytes and that.
+/// `reserved` is the physical memory held. `allocated` lies between the live bytes and that; while
+/// the device sleeps, it is only at least the live bytes.
 void vmmref_subject_stats(int device, size_t* allocated, size_t* reserved);
 /// The block is about to be used on this stream as well. With `--faults all`, the pointer may be
 /// some bytes past the one that the allocation returned.
@@ -68,8 +70,9 @@ void vmmref_subject_reset_peaks(int device);
 /// be freed on the legacy stream.
 void vmmref_subject_retire_stream(struct CUstream_st* stream, int device);
 
-/// Until pool_end, plain requests on the device go to this pool, or to one whose scope is opened
-/// inside this one. A pool's first use creates it, and pool_release comes outside its scope.
+/// Until pool_end, this thread's plain requests on the device go to this pool, or to one whose
+/// scope is opened inside this one. A pool's first use creates it, and pool_release comes outside
+/// its scope.
 void vmmref_subject_pool_begin(int pool, int device);
 void vmmref_subject_pool_end(int pool, int device);
 /// Creates a pool whose free memory may serve any request that would otherwise fail.

@@ -19,6 +19,9 @@ class VirtualClock final : public Clock {
                   Time deadline, const std::function<bool()>& ready) override;
 
   void after(Time delay, std::function<void()> action);
+  /// From now on the time is this, and a wait is one on the signal. For threads that a scheduler
+  /// runs in a time of its own.
+  void follow(std::function<Time()> time) { followed_ = std::move(time); }
   /// Runs all that is scheduled.
   void run();
   /// How many waits have begun.
@@ -30,6 +33,7 @@ class VirtualClock final : public Clock {
 
   std::mutex mutex_;
   Time now_{};
+  std::function<Time()> followed_;
   std::atomic<std::uint64_t> waits_ = 0;
   std::multimap<Time, std::function<void()>> actions_;
 };

@@ -9,6 +9,7 @@
 #include "oracle/isolate/child_process.h"
 #include "oracle/isolate/tracer.h"
 #include "oracle/run/interpreter.h"
+#include "oracle/threads/scheduler.h"
 #include "program/text_file.h"
 #include "vmmref/subject.h"
 #include "vmmref/text.h"
@@ -24,7 +25,11 @@ CUstream_st* as_pointer(Stream stream) { return reinterpret_cast<CUstream_st*>(s
 shim::Host host_for(Driver& driver) {
   auto* mirror = dynamic_cast<MirrorDriver*>(&driver);
   return {mirror != nullptr ? &mirror->mock() : &dynamic_cast<MockDriver&>(driver),
-          end_child_at_unmodelled, end_child_at_too_many_calls, nullptr, mirror};
+          end_child_at_unmodelled,
+          end_child_at_too_many_calls,
+          nullptr,
+          mirror,
+          threads::self != nullptr ? threads::at_driver : nullptr};
 }
 
 /// The stand-ins must know their host before the library is loaded: it may call them at once.
@@ -72,7 +77,8 @@ class LibrarySubject final : public Subject {
                .claims = declared("claims", parse_claims),
                .settings = declared<std::string>(
                    "settings",
-                   [](std::string_view words, const std::string&) { return std::string(words); })};
+                   [](std::string_view words, const std::string&) { return std::string(words); }),
+               .is_hosted = true};
   }
 
   ~LibrarySubject() override { quarantine::drain(); }
@@ -282,9 +288,11 @@ class LibrarySubject final : public Subject {
     std::string what = "an exception that is no std::exception";
     try {
       const quarantine::Scope scope;
-      action();
+      threads::in_subject(action);
       rethrow_from_python();
       return {};
+    } catch (const threads::Deadlock&) {
+      throw;
     } catch (const PythonException& error) {
       what = error.what();
       has_slipped_ = error.is_slip;

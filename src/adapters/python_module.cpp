@@ -22,9 +22,9 @@ struct PythonHost {
 } python_host;
 
 // What it has told us since we called it.
-std::vector<PythonFrame> frames_told;
+thread_local std::vector<PythonFrame> frames_told;
 PythonFunctions functions_told;
-std::optional<std::pair<std::string, bool>> exception_told;
+thread_local std::optional<std::pair<std::string, bool>> exception_told;
 
 }  // namespace
 

@@ -18,6 +18,8 @@
 #include <utility>
 
 #include "oracle/isolate/tracer.h"
+#include "oracle/threads/race_detector.h"
+#include "oracle/threads/thread.h"
 
 namespace vmmref::quarantine {
 namespace {
@@ -137,8 +139,9 @@ constinit Ring ring;
 }  // namespace
 
 void start() {
-  static const bool has_asan = dlsym(RTLD_DEFAULT, "__asan_init") != nullptr;
-  if (has_asan) return;
+  static const bool is_sanitized =
+      dlsym(RTLD_DEFAULT, "__asan_init") != nullptr || threads::race_detector::is_present;
+  if (is_sanitized) return;
   // This fills most new memory too, so that it does not show what the parent process left there.
   mallopt(M_PERTURB, kPoison);
   // In a process that the subject forks, a thread that is gone may hold the ring's lock.
@@ -156,6 +159,7 @@ void add(void* chunk, const void* caller) {
   // What is freed from here on must not come back for the ring's lock: the chunks that leave, and
   // whatever a crash handler frees if this aborts.
   const bool was_exempt = std::exchange(exempt, true);
+  const threads::Ours ours;
   tracer::see_host_free(chunk);
   ring.add({{static_cast<unsigned char*>(chunk), malloc_usable_size(chunk)}, caller});
   exempt = was_exempt;

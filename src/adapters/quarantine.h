@@ -5,7 +5,7 @@
 namespace vmmref::quarantine {
 
 /// For the rest of this process, takes what this thread frees within a Scope, and all that other
-/// threads free, since those are the subject's. Does nothing under AddressSanitizer.
+/// threads free, since those are the subject's. Does nothing if a sanitizer has the heap.
 void start();
 
 /// A call to the subject.

@@ -30,13 +30,18 @@ struct Sanitizer {
   const char* options;
 };
 
-// Clang's runtime for the first has the second in it, so their order matters.
+// Clang's runtimes for the first two have the third in them, so their order matters.
 constexpr Sanitizer kSanitizers[] = {
     // A subject is never torn down, so all that it holds would count as leaked. Each program forks
     // this process, which a large quarantine would slow.
     {"AddressSanitizer", "__asan_", "__asan_init", "libasan", "libclang_rt.asan", true,
      "ASAN_OPTIONS",
      "detect_leaks=0:verify_asan_link_order=0:allocator_may_return_null=1:quarantine_size_mb=16"},
+    // Nor is a thread joined, or a lock let go, when a run is cut short. Deadlocks are explored.
+    {"ThreadSanitizer", "__tsan_", "__tsan_acquire", "libtsan", "libclang_rt.tsan", true,
+     "TSAN_OPTIONS",
+     "halt_on_error=1:report_thread_leaks=0:report_signal_unsafe=0:detect_deadlocks=0:"
+     "allocator_may_return_null=1"},
     // By default it prints and goes on, and nobody would see that.
     {"UndefinedBehaviorSanitizer", "__ubsan_", "__ubsan_handle_add_overflow", "libubsan",
      "libclang_rt.ubsan_standalone", false, "UBSAN_OPTIONS", "halt_on_error=1"}};

@@ -1,4 +1,4 @@
-// Subjects that are built with AddressSanitizer or UndefinedBehaviorSanitizer.
+// Subjects that are built with AddressSanitizer, ThreadSanitizer or UndefinedBehaviorSanitizer.
 #pragma once
 
 #include <filesystem>

@@ -58,7 +58,7 @@ void add_library_options(CLI::App& command, SubjectArguments& subject) {
       ->group(group);
   command
       .add_option("--claims", subject.claims,
-                  "What else to hold it to, as in best-fit,deterministic")
+                  "What else to hold it to, as in best-fit,deterministic,threads")
       ->type_name("WORDS")
       ->group(group);
   command

@@ -24,7 +24,7 @@ Declaration declare_alloc() {
                      flag(at<&op::Alloc::movable>, "movable"), pool(at<&op::Alloc::pool>)},
           .for_reference = {Share::all, 16},
           .for_library = {Share::all, 16},
-          .during = kInCapture,
+          .during = kInCapture | kBesideOthers,
           .read_rest = [](Statement& line, Op& op) {
             if (line.flag("pinned") && std::get<op::Alloc>(op).movable)
               throw InputError("a block is movable or pinned, not both");
@@ -68,7 +68,7 @@ Declaration declare_free() {
                           [](const Op& op) { return std::get<op::Free>(op).when != When::later; }}},
           .for_reference = {Share::all, 8},
           .for_library = {Share::all, 8},
-          .during = kInCapture | kInSleep};
+          .during = kInCapture | kInSleep | kBesideOthers};
 }
 
 Declaration declare_probe() {
@@ -78,7 +78,7 @@ Declaration declare_probe() {
           .fields = {size(at<&op::Probe::bytes>), device(at<&op::Probe::device>),
                      stream(at<&op::Probe::stream>), pool(at<&op::Probe::pool>)},
           .for_reference = {Share::half, 2},
-          .during = kInCapture};
+          .during = kInCapture | kBesideOthers};
 }
 
 Declaration declare_use() {
@@ -91,7 +91,7 @@ Declaration declare_use() {
           .for_reference = {Share::half, 6},
           .for_library = {Share::half, 8, 2},
           .need = {"use on a second stream", "record_stream"},
-          .during = kInCapture,
+          .during = kInCapture | kBesideOthers,
           .refusal = [](const Op& op, const Preceding& before) -> std::string {
             const auto& use = std::get<op::Use>(op);
             const Bytes bytes = before.block->alloc.bytes;
@@ -108,6 +108,7 @@ Declaration declare_pin(std::uint8_t code, std::string_view verb, bool pin, Shar
           .blank = op::Pin{.pin = pin},
           .fields = {block(at<&op::Pin::block>)},
           .for_reference = for_reference,
+          .during = kBesideOthers,
           .refusal = [](const Op& op, const Preceding& before) -> std::string {
             if (!before.block->alloc.movable)
               return "only a movable block can be pinned or unpinned";
@@ -126,7 +127,7 @@ Declaration declare_on_stream(std::uint8_t code, std::string_view verb, op::OnSt
           .for_reference = for_reference,
           .for_library = for_library,
           .need = need,
-          .during = during};
+          .during = during | kBesideOthers};
 }
 
 Declaration declare_release_pool() {
@@ -136,7 +137,7 @@ Declaration declare_release_pool() {
           .fields = {pool_number(at<&op::ReleasePool::pool>), device(at<&op::ReleasePool::device>)},
           .for_library = {Share::third, 4},
           .need = {"private pools", "pool_alloc"},
-          .during = kInCapture | kInSleep};
+          .during = kInCapture | kInSleep | kBesideOthers};
 }
 
 Declaration declare_trim() {
@@ -152,7 +153,7 @@ Declaration declare_trim() {
           .for_reference = {Share::half, 2},
           .for_library = {Share::two_thirds, 3},
           .need = {"trims", "trim"},
-          .during = kInSleep};
+          .during = kInSleep | kBesideOthers};
 }
 
 Declaration declare_fail() {
@@ -180,7 +181,7 @@ Declaration declare_fail() {
                       .one_in = 4}},
           .for_reference = {Share::those_with_faults, 3},
           .for_library = {Share::those_with_faults, 3},
-          .during = kInCapture | kInSleep};
+          .during = kInCapture | kInSleep | kBesideOthers};
 }
 
 Declaration declare_repeat() {
@@ -232,7 +233,8 @@ std::vector<Declaration> declare_all() {
        .fields = {device(at<&op::Maintain::device>)},
        .for_reference = {Share::half, 3},
        .for_library = {Share::half, 3},
-       .need = {"compaction on demand", "compact"}},
+       .need = {"compaction on demand", "compact"},
+       .during = kBesideOthers},
       {.code = 12,
        .verb = "reset-peaks",
        .blank = op::Maintain{Maintain::reset_peaks},
@@ -240,7 +242,7 @@ std::vector<Declaration> declare_all() {
        .for_reference = {Share::half, 1},
        .for_library = {Share::half, 2},
        .need = {"resets of the peaks", "reset_peaks"},
-       .during = kInSleep},
+       .during = kInSleep | kBesideOthers},
       declare_release_pool(),
       {.code = 13, .verb = "dry-run", .blank = op::DryRun{}, .for_reference = {Share::half, 2}},
       declare_fail(),
@@ -249,7 +251,7 @@ std::vector<Declaration> declare_all() {
        .blank = op::Heal{},
        .for_reference = {Share::those_with_faults, 2},
        .for_library = {Share::those_with_faults, 2},
-       .during = kInCapture | kInSleep},
+       .during = kInCapture | kInSleep | kBesideOthers},
       {.code = 16,
        .verb = "occupy",
        .blank = op::Occupy{},

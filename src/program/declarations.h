@@ -127,10 +127,13 @@ struct Preceding {
 /// What the application may be in the middle of, as bits. It leaves out what it may not do then.
 inline constexpr unsigned kInCapture = 1;
 inline constexpr unsigned kInSleep = 2;
+/// An operation without this waits for those of other threads to end.
+inline constexpr unsigned kBesideOthers = 4;
 
 struct Declaration {
-  /// In the binary form; only `expect` and `configure` have none. Stored inputs depend on the code,
-  /// and on the fields' order, ranges and odds. A new operation takes the next number.
+  /// In the binary form; `expect`, `configure` and those about threads have none. Stored inputs
+  /// depend on the code, and on the fields' order, ranges and odds. A new operation takes the next
+  /// number.
   std::optional<std::uint8_t> code{};
   std::string_view verb{};
   /// With every field at its default. Verbs that share a struct differ in its `action`.

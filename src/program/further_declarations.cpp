@@ -1,5 +1,5 @@
-// The operations that only other allocators have: graphs, sleep, resizing, sharing, peers, pool
-// scopes and settings.
+// Threads, and the operations that only other allocators have: graphs, sleep, resizing, sharing,
+// peers, pool scopes and settings.
 #include <tuple>
 
 #include "program/fields.h"
@@ -117,20 +117,42 @@ void declare_scopes(std::vector<Declaration>& rows) {
                   .blank = op::OnPool{Action::enter},
                   .fields = which,
                   .for_library = {Share::third, 4},
-                  .need = kScopes});
+                  .need = kScopes,
+                  .during = kBesideOthers});
   rows.push_back({.code = 31,
                   .verb = "leave-pool",
                   .blank = op::LeavePool{},
                   .fields = {device(at<&op::LeavePool::device>)},
                   .for_library = {Share::along, 4},
                   .need = kScopes,
-                  .during = kInSleep});
+                  .during = kInSleep | kBesideOthers});
   rows.push_back({.code = 32,
                   .verb = "lend-pool",
                   .blank = op::OnPool{Action::lend},
                   .fields = which,
                   .for_library = {Share::sixth, 3},
-                  .need = {"pools that lend", "pool_lend"}});
+                  .need = {"pools that lend", "pool_lend"},
+                  .during = kBesideOthers});
+}
+
+void declare_threads(std::vector<Declaration>& rows) {
+  rows.push_back({.verb = "thread",
+                  .blank = op::Thread{},
+                  .fields = {{.member = at<&op::Thread::number>,
+                              .syntax = Syntax::word,
+                              .name = "the thread's number",
+                              .shrink = Shrink::step,
+                              .most = kMaxThreads},
+                             {.member = at<&op::Thread::pause>,
+                              .name = "pause",
+                              .shrink = Shrink::halve,
+                              .least = 1,
+                              .most = 1'000'000}},
+                  .need = {"threads", kThreadsNeed}});
+  rows.push_back({.verb = "read-stats",
+                  .blank = op::ReadStats{},
+                  .fields = {device(at<&op::ReadStats::device>)},
+                  .during = kInSleep | kBesideOthers});
 }
 
 }  // namespace
@@ -147,6 +169,7 @@ void declare_further(std::vector<Declaration>& rows) {
   declare_sleep(rows);
   declare_sharing(rows);
   declare_scopes(rows);
+  declare_threads(rows);
   rows.push_back({.verb = "configure",
                   .blank = op::Configure{},
                   .for_library = {Share::sixth, 2},

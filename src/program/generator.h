@@ -104,5 +104,7 @@ class Generator {
 Program generate_program(Choices& choices, std::size_t length, const Profile& profile = {});
 /// Thousands of operations, and no fault.
 Program generate_long_program(Choices& choices, Profile profile);
+/// `length` leaves out the lines of its schedule.
+Program generate_threaded_program(Choices& choices, std::size_t length, const Profile& profile);
 
 }  // namespace vmmref

@@ -30,6 +30,7 @@ constexpr auto kClaimWords = std::to_array<std::pair<std::string_view, bool Clai
     {"deterministic", &Claims::deterministic},
     {"peers", &Claims::peers},
     {"sleep-keeps-contents", &Claims::sleep_keeps_contents},
+    {"threads", &Claims::threads},
 });
 
 Statement words_in(std::string_view text) {

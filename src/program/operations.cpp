@@ -39,6 +39,7 @@ void add_simpler(const Op& op, const Declaration& declared, const Field& field,
   if (field.shrink == Field::Shrink::reset) {
     if (value != field.get(declared.blank)) add(field.get(declared.blank));
   } else if (field.shrink != Field::Shrink::never && value) {
+    if (field.member.optional) add(std::nullopt);
     for (const std::uint64_t smaller : smaller_values(field.shrink, *value)) {
       if (smaller != 0 && smaller >= field.least && smaller < *value) add(smaller);
     }
@@ -72,6 +73,9 @@ Op on_legacy_stream(Op op) {
   }
   return op;
 }
+
+bool is_switch(const Op& op) { return std::holds_alternative<op::Thread>(op); }
+bool has_threads(const Program& program) { return std::ranges::any_of(program.ops, is_switch); }
 
 int device_count(const Program& program) {
   std::uint64_t highest = 0;

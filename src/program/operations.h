@@ -21,6 +21,11 @@ struct Need {
   std::string_view function{};
   bool operator==(const Need&) const = default;
 };
+/// It stands for the claim, where the others name a function.
+inline constexpr std::string_view kThreadsNeed = "threads";
 std::vector<Need> operation_needs();
+
+bool is_switch(const Op& op);
+bool has_threads(const Program& program);
 
 }  // namespace vmmref

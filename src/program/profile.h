@@ -55,6 +55,8 @@ struct Profile {
   std::vector<Bytes> landmarks{};
   /// Whether every device has only a few pages, whatever the landmarks.
   bool small_devices = false;
+  /// How many programs with threads a round of the search has.
+  int threaded_programs = 0;
 };
 
 }  // namespace vmmref

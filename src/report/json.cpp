@@ -46,6 +46,7 @@ Json with_scope(Json json, const Scope& scope) {
   json["driver_calls"] = scope.driver_calls;
   json["faults_fired"] = scope.faults_fired;
   json["ooms"] = scope.ooms;
+  json["schedules"] = scope.schedules;
   json["judged"] = Json::object();
   for (std::size_t i = 0; i < scope.judged.size(); ++i)
     json["judged"][std::string(kInvariantNames[i])] = scope.judged[i];

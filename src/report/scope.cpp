@@ -48,6 +48,9 @@ void Scope::add(const RunResult& run) {
   driver_calls += run.driver_calls;
   faults_fired += run.faults_fired;
   ooms += run.ooms;
+  schedules += run.has_overlapped ? 1 : 0;
+  switches += run.switches;
+  orders_judged += run.orders_judged;
   ended_early += run.stopped ? 1 : 0;
   for (std::size_t i = 0; i < judged.size(); ++i) judged[i] += run.judged[i];
   seen_inside |= run.seen_inside;
@@ -68,7 +71,9 @@ std::vector<Scope::Skipped> Scope::skipped() const {
   std::vector<Skipped> list;
   for (const Need& need : all_needs()) {
     if (lacks.contains(std::string(need.function)))
-      list.push_back({need.what, fmt::format("vmmref_subject_{}", need.function)});
+      list.push_back({need.what, need.function == kThreadsNeed
+                                     ? "claim of threads"
+                                     : fmt::format("vmmref_subject_{}", need.function)});
   }
   return list;
 }
@@ -113,6 +118,12 @@ std::string scope_text(const Scope& scope) {
         "Not judged: {} that the subject could not be set up for, or that the time "
         "limit cut off\n",
         counted(scope.abandoned, "program"));
+  }
+  if (scope.schedules != 0) {
+    text += fmt::format(
+        "Threads: {} with overlapping calls, {} within a call, {} tried in other orders\n",
+        counted(scope.schedules, "schedule"), counted(scope.switches, "pause"),
+        counted(scope.orders_judged, "request"));
   }
   text += fmt::format("Ran: {}, {}, {}", counted(scope.driver_calls, "driver call"),
                       counted(scope.faults_fired, "injected fault"), counted(scope.ooms, "OOM"));

@@ -29,6 +29,10 @@ struct Scope {
   std::uint64_t driver_calls = 0;
   std::uint64_t faults_fired = 0;
   std::uint64_t ooms = 0;
+  /// The programs in which calls overlapped; and the rest as in RunCounts.
+  std::uint64_t schedules = 0;
+  std::uint64_t switches = 0;
+  std::uint64_t orders_judged = 0;
   /// Programs that a violation or a declared abort ended before the closing checks.
   std::uint64_t ended_early = 0;
   ByInvariant<std::uint64_t> judged{};

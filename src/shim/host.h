@@ -18,6 +18,8 @@ struct Host {
   bool* is_dependent = nullptr;
   /// If not null, this gets the calls in the mock's place, and passes them on to it and to a GPU.
   Testbed* mirror = nullptr;
+  /// If not null, it comes before and after each entry point, outside any lock of the stand-ins'.
+  void (*at_entry)(bool enters) = nullptr;
 };
 
 }  // namespace vmmref::shim

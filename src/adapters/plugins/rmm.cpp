@@ -17,6 +17,7 @@
 #include <cstdio>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <rmm/version_config.hpp>
 #include <sstream>
@@ -119,6 +120,8 @@ std::map<int, Resource*> resources;
 
 /// Made at its device's first request, when that device is current.
 Resource& resource_of(int device) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   Resource*& resource = resources[device];
   if (resource != nullptr) return *resource;
   if (chosen.arena) {
@@ -156,7 +159,7 @@ void deallocate(Resource& resource, void* pointer, std::size_t bytes,
 #endif
 
 /// Whether the last request that failed did so for lack of memory.
-bool ran_out = false;
+thread_local bool ran_out = false;
 
 bool says_out_of_memory(const std::exception& error) {
   const std::string_view text = error.what();

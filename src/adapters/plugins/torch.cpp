@@ -22,6 +22,7 @@
 #include <set>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <tuple>
 
 #include "vmmref/subject.h"
@@ -36,7 +37,7 @@ namespace {
 namespace caching = c10::cuda::CUDACachingAllocator;
 
 /// Whether the last call ended in an error that says that memory ran out.
-bool ran_out = false;
+thread_local bool ran_out = false;
 
 /// Keeps only the first line of PyTorch's errors. Advice about device-side assertions follows it,
 /// which reads as if one had failed.
@@ -303,7 +304,11 @@ bool may_take_descriptors() {
 void vmmref_subject_pool_begin(int pool, int device) {
   briefly([&] {
     create_pool(pool, device);
-    caching::beginAllocateToPool(index_of(device), id_of(pool), [](cudaStream_t) { return true; });
+    // As _cuda_beginAllocateCurrentThreadToPool does.
+    caching::beginAllocateToPool(index_of(device), id_of(pool),
+                                 [own = std::this_thread::get_id()](cudaStream_t) {
+                                   return std::this_thread::get_id() == own;
+                                 });
   });
 }
 

@@ -8,6 +8,7 @@
 #include "oracle/search/accepted.h"
 #include "oracle/search/campaign.h"
 #include "oracle/search/survey.h"
+#include "oracle/threads/scheduler.h"
 #include "report/check_report.h"
 #include "trace/input.h"
 #include "vmmref/text.h"
@@ -56,6 +57,9 @@ CampaignOptions plan(const CheckArguments& arguments, const OpenSubject& subject
     options.symbolize = addr2line_symbolizer();
   }
   options.profile.faults = faults;
+  // A program with threads takes as long as dozens of the reference's others.
+  const bool explores_own = subject.is_reference && threads::Scheduler::reaches_own_code();
+  options.profile.threaded_programs = header.claims.threads ? 192 : explores_own ? 8 : 0;
   options.profile.landmarks = sizes_in_settings(arguments.config.value_or(""));
   options.jobs = arguments.jobs;
   if (arguments.sweep) options.only = header;

@@ -1,5 +1,7 @@
 #include "cli/commands/subjects.h"
 
+#include <sys/personality.h>
+
 #include <filesystem>
 #include <fstream>
 
@@ -29,6 +31,8 @@ namespace {
   std::string word;
   if (!words.empty()) std::getline(command_line, word, '\0');
   while (std::getline(command_line, word, '\0')) words.push_back(word);
+  // Older runtimes of ThreadSanitizer cannot cope with the random addresses of newer kernels.
+  if (!environment_variable("TSAN_OPTIONS").empty()) personality(ADDR_NO_RANDOMIZE);
   replace_process(program, words);
 }
 
@@ -190,6 +194,7 @@ void apply_overrides(const InputArguments& arguments, const OpenSubject& subject
   const RunResult set_up = subject.execute(empty, {.close = false});
   require_modelled(set_up);
   if (!set_up.stopped) program.limits = set_up.limits;
+  program.claims.threads |= set_up.claims.threads;
 }
 
 Loaded read_file(const InputArguments& arguments, SettingsOf settings) {

@@ -50,13 +50,10 @@ Result MirrorDriver::note_untranslatable() {
 
 template <class OnMock, class OnReal, class Undo>
 Result MirrorDriver::acquire(Call call, OnMock&& on_mock, OnReal&& on_real, Undo&& undo) {
-  const std::uint64_t calls_before = mock_.calls();
   if (const Result answer = on_mock(); failed(answer)) return answer;
   const Result real = on_real();
   if (!failed(real)) return real;
-  // A call that was not counted shows that the caller has paused faults, and they must stay so.
-  const bool was_paused = mock_.calls() == calls_before;
-  mock_.pause_faults(true);
+  const bool was_paused = mock_.pause_faults(true);
   ignore(undo());
   mock_.pause_faults(was_paused);
   return real == Result::out_of_memory ? real : agree(call, real);

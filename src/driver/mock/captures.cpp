@@ -66,8 +66,7 @@ Answer Captures::end(const Lane& lane, Nodes& nodes) {
   const Position own = members_.at(lane.index);
   Capture& capture = *own.capture;
   const bool was_active = capture.status == CaptureStatus::active;
-  const bool is_foreign =
-      capture.mode != CaptureMode::relaxed && capture.thread != std::this_thread::get_id();
+  const bool is_foreign = capture.mode != CaptureMode::relaxed && capture.thread != this_thread();
   if (capture.origin.index != lane.index) {
     capture.status = CaptureStatus::invalidated;
     return kUnmatched;
@@ -90,8 +89,8 @@ Answer Captures::ask(const Lane& lane, CaptureInfo& info) const {
 }
 
 CaptureMode Captures::exchange_mode(CaptureMode mode) {
-  const auto old = modes_.extract(std::this_thread::get_id());
-  if (mode != CaptureMode::global) modes_[std::this_thread::get_id()] = mode;
+  const auto old = modes_.extract(this_thread());
+  if (mode != CaptureMode::global) modes_[this_thread()] = mode;
   return old ? old.mapped() : CaptureMode::global;
 }
 
@@ -161,7 +160,7 @@ Answer Captures::admit_host(int device) {
 
 Answer Captures::admit_unsafe() {
   if (members_.empty()) return {};
-  const std::thread::id self = std::this_thread::get_id();
+  const ThreadId self = this_thread();
   const CaptureMode own = modes_.contains(self) ? modes_.at(self) : CaptureMode::global;
   const auto forbids = [&](const Position& member) {
     const Capture& capture = *member.capture;

@@ -5,7 +5,6 @@
 #include <map>
 #include <memory>
 #include <set>
-#include <thread>
 
 #include "driver/mock/address_space.h"
 #include "driver/mock/timeline.h"
@@ -52,7 +51,7 @@ class Captures {
     std::uint64_t id = 0;
     Lane origin;
     CaptureMode mode{};
-    std::thread::id thread = std::this_thread::get_id();
+    ThreadId thread = this_thread();
     CaptureStatus status = CaptureStatus::active;
     Nodes nodes{};
   };
@@ -71,7 +70,7 @@ class Captures {
 
   std::map<std::uint32_t, Position> members_;
   std::map<Event, Position> events_;
-  std::map<std::thread::id, CaptureMode> modes_;
+  std::map<ThreadId, CaptureMode> modes_;
   std::uint64_t last_id_ = 0;
 };
 

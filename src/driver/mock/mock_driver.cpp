@@ -80,9 +80,11 @@ void MockDriver::heal() {
   state_->faults.heal();
 }
 
-void MockDriver::pause_faults(bool paused) {
+bool MockDriver::pause_faults(bool paused) {
   const std::lock_guard lock(state_->mutex);
+  const bool was_paused = state_->faults.is_paused();
   state_->faults.pause(paused);
+  return was_paused;
 }
 
 void MockDriver::limit_calls(std::uint64_t calls) {
@@ -119,6 +121,8 @@ void MockDriver::observe_notes(std::function<void()> observer) {
   const std::lock_guard lock(state_->mutex);
   state_->note_observer = std::move(observer);
 }
+
+void MockDriver::observe_entries(void (*observer)(bool)) { state_->mutex.observer = observer; }
 
 const MockConfig& MockDriver::config() const { return state_->config; }
 

@@ -17,6 +17,20 @@ namespace vmmref {
 namespace mock {
 inline constexpr Answer kNoStream{Result::invalid_handle, "the stream does not exist"};
 inline constexpr Answer kNoAccess{Result::invalid_value, "the range is not mapped and accessible"};
+struct ObservedMutex {
+  void lock() {
+    if (observer != nullptr) observer(true);
+    mutex.lock();
+  }
+  void unlock() {
+    mutex.unlock();
+    if (observer != nullptr) observer(false);
+  }
+
+  std::mutex mutex;
+  void (*observer)(bool enters) = nullptr;
+};
+
 }  // namespace mock
 
 /// The parts of the mock, and the steps that its calls share.
@@ -89,7 +103,7 @@ struct MockDriver::State {
   void note_race(std::string_view what, Address address, Bytes bytes);
 
   const MockConfig config;
-  std::mutex mutex;
+  mock::ObservedMutex mutex;
   VirtualClock clock;
   mock::Faults faults;
   mock::AddressSpace space;

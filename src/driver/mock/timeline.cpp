@@ -1,5 +1,7 @@
 #include "driver/mock/timeline.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace vmmref::mock {
@@ -11,6 +13,8 @@ constexpr std::uintptr_t kFirstStream = 0x100;
 constexpr std::uintptr_t kStreamStep = 0x10;
 
 }  // namespace
+
+ThreadId this_thread() { return gettid(); }
 
 bool VectorClock::covers(const VectorClock& other) const {
   for (std::size_t lane = 0; lane < other.ticks_.size(); ++lane) {
@@ -47,7 +51,7 @@ Stream Timeline::create_stream(int device, StreamKind kind) {
 }
 
 Timeline::Lane& Timeline::per_thread_lane(int device) {
-  const auto [it, is_new] = per_thread_lanes_.try_emplace({std::this_thread::get_id(), device});
+  const auto [it, is_new] = per_thread_lanes_.try_emplace({this_thread(), device});
   if (is_new) it->second = add_lane(device, StreamKind::blocking).index;
   return lanes_[it->second];
 }

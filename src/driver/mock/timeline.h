@@ -3,13 +3,17 @@
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
 #include <map>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "vmmref/testbed.h"
 
 namespace vmmref::mock {
+
+/// The kernel's number. A std::thread::id passes to the next thread that is started, which would
+/// inherit a stream and a capture mode.
+using ThreadId = int;
+ThreadId this_thread();
 
 /// One piece of queued work: the `tick`-th of the stream with index `lane`.
 struct Work {
@@ -91,7 +95,7 @@ class Timeline {
   int devices_;
   /// The legacy streams, the movers, then the created streams.
   std::vector<Lane> lanes_;
-  std::map<std::pair<std::thread::id, int>, std::uint32_t> per_thread_lanes_;
+  std::map<std::pair<ThreadId, int>, std::uint32_t> per_thread_lanes_;
   std::map<Event, Mark> events_;
   std::uintptr_t last_event_ = 0;
   VectorClock finished_;

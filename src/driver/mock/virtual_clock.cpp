@@ -6,14 +6,15 @@
 namespace vmmref {
 
 Clock::Time VirtualClock::now() {
+  if (followed_) return followed_();
   const std::lock_guard lock(mutex_);
   return now_;
 }
 
-void VirtualClock::wait_until(std::condition_variable& /*signal*/,
-                              std::unique_lock<std::mutex>& lock, Time deadline,
-                              const std::function<bool()>& ready) {
+void VirtualClock::wait_until(std::condition_variable& signal, std::unique_lock<std::mutex>& lock,
+                              Time deadline, const std::function<bool()>& ready) {
   ++waits_;
+  if (followed_) return (void)signal.wait_for(lock, deadline - followed_(), ready);
   for (bool ran = true; ran && !ready();) {
     lock.unlock();
     ran = run_next(deadline);

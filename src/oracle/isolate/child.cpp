@@ -10,6 +10,7 @@
 #include "oracle/isolate/memory_image.h"
 #include "oracle/isolate/tracer.h"
 #include "oracle/run/interpreter.h"
+#include "oracle/threads/rebinding.h"
 
 namespace vmmref {
 namespace {
@@ -33,6 +34,7 @@ void tell_parent(Ending ending, Journal::Entry entry) {
 /// Notes the subject's first frame. Then whatever would have happened does: a sanitizer may have a
 /// handler too.
 void note_crash(int signal, siginfo_t* info, void* /*context*/) {
+  threads::self = nullptr;
   if (host_is_short()) end_child(Ending::host_is_short);
   own_journal->signal = signal;
   const bool was_sent = info->si_code <= 0;
@@ -73,24 +75,28 @@ RunResult run_journalled(const Executor& inner, const Program& program, RunOptio
   Journal& journal = *own_journal;
   options.on_op = [&](std::size_t index) { journal.op_index = index; };
   options.on_added = [&](const Added& added) { journal.write(added); };
+  const auto note_result = [&](const CallRecord& call) {
+    journal.met_error |= call.result != Result::success && call.result != Result::not_ready;
+    journal.met_oom |= call.result == Result::out_of_memory;
+  };
   options.on_step = [&](const Step& step) {
     journal.kind = step.kind;
     // No driver is needed to refuse more than the device has.
     journal.met_error = journal.met_oom =
         step.request.bytes > program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+    std::ranges::for_each(step.calls, note_result);
     ++journal.steps;
     tracer::set_in_step(true);
   };
   options.on_call = [&, log = std::exchange(options.log_calls, false)](const LoggedCall& call) {
-    const Result result = call.record.result;
-    journal.met_error |= result != Result::success && result != Result::not_ready;
-    journal.met_oom |= result == Result::out_of_memory;
+    note_result(call.record);
     if (log) journal.write(call);
     tracer::see(Sighting::Kind::call, call.record);
   };
   if (options.trace) {
     tracer::start(journal, options.first_detailed_step);
     options.on_return = [] { tracer::set_in_step(false); };
+    options.on_stuck = tracer::see_stuck;
     options.on_note = [] { tracer::see(Sighting::Kind::note); };
   }
   return inner(program, options);
@@ -137,7 +143,9 @@ void run_child(const Executor& inner, const Preparation& prepare, const Program&
   try {
     if (!prepare) end_child(Ending::finished, run_journalled(inner, program, options));
     MemoryImage image;
-    journal.is_resettable = prepare() && image.take();
+    const bool is_prepared = prepare();
+    if (is_prepared && program.claims.threads) threads::rebind();
+    journal.is_resettable = is_prepared && image.take();
     if (!journal.is_resettable) _exit(0);
     serve(inner, program, options, image);
   } catch (const InputError& error) {

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "oracle/isolate/ending.h"
+#include "program/operations.h"
 
 namespace vmmref {
 namespace {
@@ -125,7 +126,8 @@ struct Isolation {
       is_new ? (void)kept.emplace(inner, prepare, program, options) : kept->order(program, options);
       const Heard heard = kept->listen(program, options);
       const Journal& journal = kept->journal();
-      if (journal.ending == Journal::Ending::finished)
+      // A violation leaves threads behind, which says nothing of the next run.
+      if (journal.ending == Journal::Ending::finished && (journal.stays || !has_threads(program)))
         short_lives = is_new && !journal.stays ? short_lives + 1 : 0;
       if (journal.is_resettable || heard.abandoned) {
         RunResult result = conclude(program, heard, journal, options);

@@ -29,6 +29,25 @@ bool is_lasting(const std::string& word) { return word.find_first_of("/012345678
 /// A word such as "pool.cpp:10" tells apart the callers of a helper that aborts.
 bool is_place(const std::string& word) { return fnmatch("*.[a-z]*:[0-9]*", word.c_str(), 0) == 0; }
 
+/// From ThreadSanitizer's report: what each of the two did, and in which of the subject's
+/// functions.
+std::string racing_accesses(std::string_view report) {
+  std::string text;
+  std::string_view access;
+  while (!report.empty()) {
+    const std::string_view line = trim_space(take_line(report));
+    if (line.find(" of size ") != line.npos && line.find(" by ") != line.npos) {
+      access = line.substr(0, line.find(" of size "));
+    } else if (!access.empty() && line.starts_with('#') && line.find("tsan") == line.npos &&
+               line.find("/include/c++/") == line.npos) {
+      const std::string_view frame = line.substr(0, line.rfind(" (")).substr(line.find(' ') + 1);
+      text += fmt::format("{} {} in {}", text.empty() ? ":" : ";",
+                          lower_case(std::exchange(access, {})), printable(frame.substr(0, 300)));
+    }
+  }
+  return text;
+}
+
 Violation death(const Heard& heard, const Journal& journal) {
   Violation violation{Invariant::terminates, "the subject ", journal.op_index, "crash"};
   violation.signature = fmt::format("in-{}", Step::kKindNames.at(static_cast<int>(journal.kind)));
@@ -42,6 +61,10 @@ Violation death(const Heard& heard, const Journal& journal) {
   violation.message += signal != 0 ? fmt::format("crashed ({}){}", strsignal(signal), words)
                                    : fmt::format("ended the process with status {}{}",
                                                  WEXITSTATUS(heard.status), words);
+  if (words.find("ThreadSanitizer: data race") != std::string::npos) {
+    violation.way = "race";
+    violation.message = "the subject has a data race" + racing_accesses(heard.output);
+  }
   const std::string gist = fmt::format("{:04x}", digest<boost::crc_16_type>(words, is_lasting));
   // Near null, an address is the offset of a field.
   const bool near_null = journal.fault_address < 4 * KiB;

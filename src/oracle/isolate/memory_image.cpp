@@ -43,6 +43,8 @@ std::vector<std::span<char>> writable_regions() {
 void pad_heap() {
   mallopt(M_MMAP_THRESHOLD, kSpareHeapBytes + 1024);
   mallopt(M_TRIM_THRESHOLD, 4 * kSpareHeapBytes);
+  // A thread would get a heap of its own.
+  mallopt(M_ARENA_MAX, 1);
   void* volatile spare = std::malloc(kSpareHeapBytes);
   std::free(spare);
 }

@@ -62,11 +62,12 @@ struct Packer {
     all(d.where, d.request, d.memory_bytes, d.address_bytes, d.follows_fault, d.settings);
   }
   void walk(Refusal& r) { all(r.where, r.request_bytes, r.live_bytes, r.room_bytes); }
+  void walk(Rivalry& r) { all(r.where, r.stints, r.index); }
   /// Without the logs of calls and sightings.
   void walk(RunResult& r) {
     all(static_cast<RunCounts&>(r), r.stats, r.first_oom, r.last_oom, r.first_error, r.oom_ops,
-        r.violations, r.doubts, r.refusals, r.picks, r.excuses, r.unmet, r.lacks, r.settings,
-        r.unmodelled);
+        r.violations, r.doubts, r.refusals, r.picks, r.rivalries, r.excuses, r.unmet, r.lacks,
+        r.settings, r.unmodelled);
   }
   void all(auto&... values) { (walk(values), ...); }
 

@@ -87,10 +87,10 @@ std::string text_attribute(void* object, const char* name) {
 }
 
 /// The caller may hold a lock for which another thread waits while it has Python's.
-bool may_ask_python() {
+bool may_ask_python(bool is_free) {
   if (python<int>("Py_IsInitialized") == 0) return false;
   void* thread = python("PyGILState_GetThisThreadState");
-  if (thread == nullptr) return false;
+  if (thread == nullptr || is_free) return thread != nullptr;
   void* first = python("PyInterpreterState_ThreadHead", python("PyInterpreterState_Main"));
   return python<int>("PyGILState_Check") != 0 || python("PyThreadState_Next", first) == nullptr;
 }
@@ -148,7 +148,7 @@ _Unwind_Reason_Code visit_frame(_Unwind_Context* context, void* state) {
 RawStack take_stack(ModuleTable& modules, StackWalk how) {
   Walk walk{modules, how};
   _Unwind_Backtrace(visit_frame, &walk);
-  if (how.with_python && interpreter.path != nullptr && may_ask_python())
+  if (how.with_python && interpreter.path != nullptr && may_ask_python(how.is_python_free))
     push_python_frames(walk.theirs, modules);
   return walk.theirs.depth != 0 ? walk.theirs : walk.interrupted;
 }

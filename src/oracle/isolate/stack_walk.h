@@ -24,6 +24,8 @@ struct StackWalk {
   bool executable_is_ours = true;
   /// Without this, the walk is safe in a signal handler.
   bool with_python = true;
+  /// Whether it is known that no other thread has Python's lock, or will take it meanwhile.
+  bool is_python_free = false;
 };
 
 /// Without the frames of the C and C++ runtimes, the sanitizers, Python's interpreter and CUDA.

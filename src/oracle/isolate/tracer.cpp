@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "oracle/isolate/journal.h"
+#include "oracle/threads/scheduler.h"
 
 namespace vmmref::tracer {
 namespace {
@@ -35,9 +36,14 @@ bool is_detailed() {
   return trace != nullptr && trace->journal.steps >= trace->first_detailed_step;
 }
 
-RawStack own_stack() { return take_stack(trace->journal.modules); }
+RawStack own_stack() {
+  const threads::Ours ours;
+  const bool is_free = threads::self != nullptr && threads::self->scheduler->is_python_free();
+  return take_stack(trace->journal.modules, {.is_python_free = is_free});
+}
 
 void write(Sighting::Kind kind, const RawStack& stack, const CallRecord& call = {}) {
+  const threads::Ours ours;
   trace->journal.write(Sighting{kind, trace->journal.steps, call, stack});
 }
 
@@ -79,6 +85,12 @@ void see(Sighting::Kind kind, const CallRecord& call) {
   if (stack.depth == 0) return;
   trace->ends_in_free &= kind != Sighting::Kind::call;
   write(kind, stack, call);
+}
+
+void see_stuck(const std::string& thread) {
+  Sighting seen{Sighting::Kind::stuck, trace->journal.steps, {}, own_stack()};
+  thread.copy(seen.function.data(), seen.function.size() - 1);
+  trace->journal.write(seen);
 }
 
 void see_death() {

@@ -14,6 +14,7 @@ void start(Journal& journal, std::uint64_t first_detailed_step);
 /// A step's call to the subject begins, or has returned.
 void set_in_step(bool in_step);
 void see(Sighting::Kind kind, const CallRecord& call = {});
+void see_stuck(const std::string& thread);
 /// Keeps the present stack as that of the child's end.
 void see_death();
 /// This exported function is about to be called.

@@ -25,11 +25,11 @@ std::unique_ptr<Monitor> watch_accessible(Watched& run, Invariant invariant) {
 
 void require_accessible(const Owned& block, const MockDriver& mock) {
   const auto [bytes, stream, device] = block.request;
-  require(
-      block.is_asleep || mock.is_accessible(device, block.address, bytes) || mock.is_lost(device),
-      {Invariant::accessible, "", block.address},
-      "block {} ({} bytes at {:#x}) is not wholly mapped and accessible from device {}", block.name,
-      bytes, block.address, device);
+  require(block.is_asleep || block.is_afloat || mock.is_accessible(device, block.address, bytes) ||
+              mock.is_lost(device),
+          {Invariant::accessible, "", block.address},
+          "block {} ({} bytes at {:#x}) is not wholly mapped and accessible from device {}",
+          block.name, bytes, block.address, device);
 }
 
 }  // namespace vmmref

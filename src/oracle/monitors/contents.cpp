@@ -31,7 +31,7 @@ std::unique_ptr<Monitor> watch_contents(Watched& run, Invariant invariant) {
 }
 
 void require_contents(const Owned& block, const MockDriver& mock) {
-  if (block.tag == Tag{} || block.is_asleep) return;
+  if (block.tag == Tag{} || block.is_asleep || block.is_afloat) return;
   const Bytes bytes = std::min(block.request.bytes, block.most_tagged_bytes);
   const Bytes wrong = mock.wrong_bytes(block.address, bytes, block.tag);
   require(wrong == 0 || mock.is_lost(block.request.device),

@@ -15,6 +15,10 @@ struct CountsMonitor final : Monitor {
   };
 
   void after(const Step& step) override {
+    if (step.is_review) {
+      const Stats& now = run.figures.at(step.device());
+      devices_.at(step.device()) = {now, now.retries, mock.faults_fired() != 0};
+    }
     Device& device = devices_.at(step.device());
     const Stats& now = run.figures.at(step.device());
     const Stats old = std::exchange(device.stats, now);

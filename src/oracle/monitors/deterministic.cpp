@@ -32,8 +32,9 @@ struct DeterministicMonitor final : Monitor {
 };
 
 std::unique_ptr<Monitor> watch_deterministic(Watched& run, Invariant invariant) {
-  // An inquiry would make the run differ from its twin.
-  if (!run.app.traits.claims.deterministic || run.options.inquiry) return nullptr;
+  // An inquiry would make the run differ from its twin, and so may a schedule.
+  if (!run.app.traits.claims.deterministic || run.options.inquiry || run.app.is_threaded)
+    return nullptr;
   return std::make_unique<DeterministicMonitor>(run, invariant);
 }
 

@@ -21,6 +21,8 @@ struct DryRunMonitor final : Monitor {
     all_fitted_ = true;
   }
 
+  void overlapped(const Step& /*step*/) override { remaining_ = 0; }
+
   void done(const Op& op) override {
     if (remaining_ == 0 || !std::holds_alternative<op::Alloc>(op)) return;
     all_fitted_ &= app.last.status.ok();

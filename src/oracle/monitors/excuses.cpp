@@ -35,10 +35,13 @@ Excuses::Excuses(const Program& program, const Interpreter& app)
                std::any_of(program.ops.begin(), program.ops.end(),
                            [](const Op& op) { return std::holds_alternative<op::Fail>(op); })) {}
 
+void Excuses::freeing(const Owned& block) {
+  if (lenient_) freed_.push_back(block);
+}
+
 void Excuses::grant(const Step& step, std::vector<Excuse>& list) {
   if (!step.was_lost && app_.mock.is_lost(step.device())) list.emplace_back();
   if (!lenient_) return;
-  if (step.kind == Step::Kind::free) freed_.push_back(*step.block);
   std::erase_if(freed_, [&](const Owned& old) {
     return step.placed() && old.address < step.block->end() && step.block->address < old.end();
   });

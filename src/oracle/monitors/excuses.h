@@ -13,6 +13,7 @@ class Excuses {
  public:
   Excuses(const Program& program, const Interpreter& app);
 
+  void freeing(const Owned& block);
   /// Comes after each step, and lists what it grants.
   void grant(const Step& step, std::vector<Excuse>& list);
   /// The excused memory that the device has not got back.

@@ -9,8 +9,8 @@ struct FailureAtomicMonitor final : Monitor {
 
   void after(const Step& step) override {
     if (step.status.ok()) {
-      return require(!step.was_lost || !step.placed() || !traits.config, Invariant::failure_atomic,
-                     "a request succeeded on a lost device");
+      return require(!step.was_lost || !step.placed() || !traits.config || app.is_overlapped,
+                     Invariant::failure_atomic, "a request succeeded on a lost device");
     }
     count_judgement();
     check_cause(step);
@@ -37,10 +37,11 @@ struct FailureAtomicMonitor final : Monitor {
         !step.notes.empty() || std::any_of(step.calls.begin(), step.calls.end(), [](auto& call) {
           return call.result == Result::not_supported;
         });
-    const bool explained = code == Status::Code::device_lost ? lost
-                           : code == Status::Code::driver_error
-                               ? (step.faulted || (refused && !traits.config)) && !lost
-                               : is_oom(step.status);
+    const bool explained =
+        code == Status::Code::device_lost ? lost
+        : code == Status::Code::driver_error
+            ? (step.faulted || (refused && !traits.config)) && (!lost || app.is_overlapped)
+            : is_oom(step.status);
     if (!explained) {
       require(false, {Invariant::failure_atomic, "error"},
               "this {} failed, and nothing in that call accounts for it: {}",

@@ -11,13 +11,14 @@ struct FreshStartMonitor final : Monitor {
 
   void before(const Step& step) override {
     // A request for 0 bytes may have been given a block. A private pool may keep memory from all
-    // requests but its own.
+    // requests but its own, and so may a thread.
     const auto holds_nothing = [&](const auto& entry) {
       return &entry.second == step.block || entry.second.grant.address == 0;
     };
-    is_as_new_ = step.kind == Step::Kind::allocate && (trimmed_ || !traits.abilities.trim) &&
-                 app.by_address.empty() && std::ranges::all_of(app.blocks, holds_nothing) &&
-                 app.waits_due().empty() && run.releases(step.block->asked).empty();
+    is_as_new_ = step.kind == Step::Kind::allocate && app.thread_count == 0 &&
+                 (trimmed_ || !traits.abilities.trim) && app.by_address.empty() &&
+                 std::ranges::all_of(app.blocks, holds_nothing) && app.waits_due().empty() &&
+                 run.releases(step.block->asked).empty();
   }
 
   void after(const Step& step) override {
@@ -37,7 +38,8 @@ struct FreshStartMonitor final : Monitor {
     const auto* trim = std::get_if<op::Maintain>(&op);
     trimmed_ |= !std::exchange(trim_failed_, false) && trim != nullptr &&
                 trim->action == op::Maintain::Action::trim &&
-                (!trim->device || app.devices.size() == 1) && app.is_at_rest();
+                (!trim->device || app.devices.size() == 1) && app.is_at_rest() &&
+                app.thread_count == 0;
     if (const auto* occupy = std::get_if<op::Occupy>(&op))
       most_occupied_bytes_ = std::max(most_occupied_bytes_, occupy->bytes);
   }

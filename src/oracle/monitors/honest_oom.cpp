@@ -30,6 +30,8 @@ struct HonestOomMonitor final : Monitor {
             trimmed ? "after a trim" : "when it was simply made again", reason_);
   }
 
+  void overlapped(const Step& /*step*/) override { refused_.reset(); }
+
   void done(const Op& op) override {
     // Whatever else happens may be a reason for another answer.
     if (!std::get_if<op::Alloc>(&op) && !std::get_if<op::Probe>(&op) &&

@@ -50,6 +50,8 @@ class Monitor {
 
   virtual void before(const Step& /*step*/) {}
   virtual void after(const Step& /*step*/) {}
+  /// In place of all other hooks, for a step that has overlapped others. A review follows those.
+  virtual void overlapped(const Step& /*step*/) {}
   /// Something went wrong with the application's own work.
   virtual void worked(const Step& /*step*/) {}
   /// An operation has ended, or a lap of a `repeat`.
@@ -105,6 +107,10 @@ class Allowance {
 /// or even the later monitors cannot judge this step.
 enum class Harm { none, ends, blinds };
 
+/// While calls overlap, a monitor `judges` as ever, if its invariant holds in any order of them; or
+/// it `waits` until none is under way, as one must that asks the subject something.
+enum class Overlap { waits, judges };
+
 /// A monitor with no state, for a subject that shows its insides.
 using InsideCheck = bool(const Scene& scene);
 
@@ -112,6 +118,7 @@ struct MonitorRow {
   Invariant invariant;
   std::variant<MakeMonitor*, InsideCheck*> monitor;
   Harm harm = Harm::ends;
+  Overlap overlap = Overlap::waits;
   /// The function without which it is reported as skipped.
   std::string_view needs{};
   /// What to call it there, if it is only a part of its invariant.

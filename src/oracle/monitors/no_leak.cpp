@@ -26,6 +26,8 @@ struct NoLeakMonitor final : Monitor {
         trim->action != op::Maintain::Action::trim || !app.blocks.empty() ||
         !run.releases().empty())
       return;
+    // A thread may keep a cache of its own until it ends.
+    if (app.thread_count != 0) return;
     // One trim may serve every device, and wait on only one.
     if (app.devices.size() > 1 && (trim->device || (!traits.config && !app.is_at_rest()))) return;
     count_judgement();

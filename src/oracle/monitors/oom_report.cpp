@@ -1,6 +1,7 @@
 // `oom-report`, from outside: after a failed request, the free space that is given is possible, and
 // its largest block is the largest.
 #include "oracle/monitors/monitor.h"
+#include "program/operations.h"
 
 namespace vmmref {
 
@@ -39,6 +40,10 @@ struct OomReportMonitor final : Monitor {
     larger_ = step.block->asked;
     larger_->bytes = largest + 1;
     has_waited_ = step.moved() && !step.faulted;
+  }
+
+  void done(const Op& op) override {
+    if (is_switch(op)) larger_.reset();
   }
 
   std::vector<Op> inquiry() override {

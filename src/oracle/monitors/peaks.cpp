@@ -14,17 +14,58 @@ struct PeaksMonitor final : Monitor {
   struct Slack {
     Bytes rounding_bytes = 0;
     Bytes excused_bytes = 0;
+    /// The figures themselves.
+    Bytes charged_bytes = 0;
+    Bytes live_bytes = 0;
   };
 
+  /// What overlapping calls have done to a device. A figure was at least the bytes that were live
+  /// at any moment, and at most what it is if all that takes comes before all that gives back.
+  struct Meanwhile {
+    Bytes most_live_bytes = 0;
+    Bytes granted_bytes = 0;
+    Bytes acquired_bytes = 0;
+    bool was_reset = false;
+  };
+
+  void overlapped(const Step& step) override {
+    Meanwhile& own = meanwhile_.at(step.device());
+    own.most_live_bytes = std::max(own.most_live_bytes, app.devices.at(step.device()).live_bytes);
+    own.granted_bytes += step.placed() ? step.request.bytes : 0;
+    own.was_reset |= resets(step);
+    for (const CallRecord& call : step.calls) {
+      if ((call.call == Call::create || call.call == Call::allocate) &&
+          call.result == Result::success)
+        meanwhile_.at(call.device).acquired_bytes +=
+            call.bytes + -call.bytes % MockDriver::kGranularityBytes;
+    }
+  }
+
+  void catch_up(int device) {
+    const auto [live, granted, acquired, was_reset] = std::exchange(meanwhile_.at(device), {});
+    Marks& marks = marks_.at(device);
+    if (was_reset) marks = {};
+    const Bytes least = was_reset ? 0 : live;
+    const Slack& before = slack_.at(device);
+    marks.requested.see_between(least, before.live_bytes + granted);
+    marks.allocated.see_between(least, before.charged_bytes + acquired + granted);
+    marks.reserved.see_between(least, before.charged_bytes + acquired);
+    mock.take_peak_bytes(device);
+  }
+
+  bool resets(const Step& step) const {
+    return step.kind == Step::Kind::reset_peaks &&
+           (traits.has_full_stats || traits.abilities.reset_peaks);
+  }
+
   void after(const Step& step) override {
+    if (step.is_review) catch_up(step.device());
     const std::optional<Peaks> peaks = ask(step.device());
     if (!peaks) return;
     Marks& marks = marks_.at(step.device());
-    const bool resets = step.kind == Step::Kind::reset_peaks &&
-                        (traits.has_full_stats || traits.abilities.reset_peaks);
-    if (resets) marks = {};
+    if (resets(step)) marks = {};
     const Bytes live = app.devices.at(step.device()).live_bytes;
-    const Bytes most_reserved = see_reserved(marks.reserved, step, resets);
+    const Bytes most_reserved = see_reserved(marks.reserved, step);
     marks.requested.see(live);
     if (run.claimed) {
       marks.allocated.see(run.claimed->allocated_bytes.current);
@@ -58,13 +99,14 @@ struct PeaksMonitor final : Monitor {
   }
 
   /// Returns the most that the subject can have counted in this step.
-  Bytes see_reserved(block_list::HighWaterMark& mark, const Step& step, bool resets) {
+  Bytes see_reserved(block_list::HighWaterMark& mark, const Step& step) {
     const Ledger ledger = mock.ledger(step.device());
     Bytes highest = mock.take_peak_bytes(step.device());
     // A dry run is to leave no trace.
-    if (resets || step.kind == Step::Kind::dry_run) highest = ledger.held_bytes;
+    if (resets(step) || step.kind == Step::Kind::dry_run) highest = ledger.held_bytes;
     const Slack now{ledger.charged_bytes - ledger.held_bytes,
-                    run.excuses.memory_bytes(step.device())};
+                    run.excuses.memory_bytes(step.device()), ledger.charged_bytes,
+                    app.devices.at(step.device()).live_bytes};
     const Slack old = std::exchange(slack_.at(step.device()), now);
 
     Bytes rounding = old.rounding_bytes;
@@ -89,6 +131,7 @@ struct PeaksMonitor final : Monitor {
   }
 
   std::vector<Marks> marks_{app.devices.size()};
+  std::vector<Meanwhile> meanwhile_{app.devices.size()};
   std::vector<Slack> slack_{app.devices.size()};
 };
 

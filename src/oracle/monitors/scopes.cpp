@@ -46,6 +46,9 @@ struct ScopesMonitor final : Monitor {
     }
   }
 
+  /// An unfinished call may have given any of them back.
+  void overlapped(const Step& /*step*/) override { served_.clear(); }
+
   /// Blocks that have been freed.
   std::vector<Served> served_;
   bool has_scopes_ = false;

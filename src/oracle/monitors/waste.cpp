@@ -78,7 +78,7 @@ struct WasteMonitor final : Monitor {
 };
 
 std::unique_ptr<Monitor> watch_waste(Watched& run, Invariant invariant) {
-  if (run.app.traits.claims.max_waste == 0) return nullptr;
+  if (run.app.traits.claims.max_waste == 0 || run.app.is_threaded) return nullptr;
   return std::make_unique<WasteMonitor>(run, invariant);
 }
 

@@ -33,7 +33,7 @@ RunResult run_once(const Program& program, const Executor& execute, const RunOpt
   aside.reuse_process = options.reuse_process;
   aside.give_up = options.give_up;
   const RunTwin run_twin = [&](const Program& twin) { return execute(twin, aside); };
-  for (const auto settle : {settle_doubts, settle_waste, settle_picks})
+  for (const auto settle : {settle_doubts, settle_waste, settle_picks, settle_rivalries})
     settle(program, result, run_twin);
   return result;
 }

@@ -51,6 +51,8 @@ struct RunOptions {
   /// Likewise: a call to the subject has returned; the mock is noting something.
   std::function<void()> on_return{};
   std::function<void()> on_note{};
+  /// Likewise, on a thread that is stuck.
+  std::function<void(const std::string& thread)> on_stuck{};
 };
 
 /// Whether the program is small enough for RunOptions::thorough in a search.
@@ -72,11 +74,13 @@ Executor in_process(SubjectFactory factory);
 /// The program up to the violation, with the added operations written in.
 Program expanded(const Program& program, const Violation& violation);
 
-/// Each makes a violation of the first doubt, refusal or pick that other runs bear out.
+/// Each makes a violation of the first doubt, refusal, pick or rivalry that other runs bear out.
 using RunTwin = std::function<RunResult(const Program&)>;
 void settle_doubts(const Program& program, RunResult& result, const RunTwin& execute);
 void settle_waste(const Program& program, RunResult& result, const RunTwin& execute);
 void settle_picks(const Program& program, RunResult& result, const RunTwin& execute);
+
+void settle_rivalries(const Program& program, RunResult& result, const RunTwin& execute);
 
 /// Runs the program, and settles its doubts.
 RunResult run_once(const Program& program, const Executor& execute, const RunOptions& options);

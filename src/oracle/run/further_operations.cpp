@@ -121,20 +121,19 @@ void Interpreter::perform(const op::OnPool& op) {
   Device& device = devices.at(op.device);
   const bool lends = op.action == op::OnPool::Action::lend;
   if (!subject->has_function(lends ? "pool_lend" : "pool_begin") ||
-      (lends ? device.pools.contains(op.pool) : std::ranges::count(device.scopes, op.pool) != 0))
+      (lends ? device.pools.contains(op.pool) : device.is_in_scope(op.pool)))
     return;
   const int pool = pool_number(op.device, op.pool);
   if (lends) lent_pools.insert(pool);
   if (tell(lends ? "pool_lend" : "pool_begin", op.device, pool, op.device).ok() && !lends)
-    device.scopes.push_back(op.pool);
+    device.scopes.push_back({op.pool, thread()});
 }
 
 void Interpreter::perform(const op::LeavePool& op) {
   Device& device = devices.at(op.device);
-  if (device.scopes.empty()) return;
-  const int pool = device.pools.at(device.scopes.back());
-  device.scopes.pop_back();
-  (void)tell("pool_end", op.device, pool, op.device);
+  const Scope scope{innermost_scope(op.device, thread()), thread()};
+  if (std::erase(device.scopes, scope) == 0) return;
+  (void)tell("pool_end", op.device, device.pools.at(scope.pool), op.device);
 }
 
 void Interpreter::perform(const op::Configure& op) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "driver/mirror/mirror_driver.h"
+#include "program/operations.h"
 
 namespace vmmref {
 namespace {
@@ -45,6 +46,10 @@ Subject::Traits traits_under(const Program& program, const Subject& subject) {
   if (!traits.config) {
     traits.alignment_bytes = traits.limits.alignment_bytes.value_or(traits.alignment_bytes);
   }
+  if (has_threads(program) && !traits.claims.threads && !traits.config) {
+    throw InputError(
+        "the program has threads, and the subject does not claim them; add --claims threads");
+  }
   if (traits.limits.one_device && device_count(program) > 1) {
     throw InputError("the program uses several devices, and the subject is limited to one");
   }
@@ -67,9 +72,16 @@ Interpreter::Interpreter(const Program& program, const SubjectFactory& factory, 
       mock(mock_config(program, gpu)),
       mirror_(gpu != nullptr ? std::make_unique<MirrorDriver>(*gpu, mock) : nullptr),
       driver(mirror_ ? *mirror_ : static_cast<Testbed&>(mock)),
-      subject(factory(driver, program.config, callbacks())),
+      is_threaded(has_threads(program)),
+      scheduler(make_scheduler()),
+      subject(make_subject(factory)),
       traits(traits_under(program, *subject)),
       devices(static_cast<std::size_t>(mock.config().devices)) {
+  if (is_threaded && !traits.is_hosted && !threads::Scheduler::reaches_own_code()) {
+    throw InputError(
+        "threads cannot be scheduled in a program that has a sanitizer's runtime linked in; use "
+        "-shared-libsan");
+  }
   mock.observe([this](const CallRecord& record) {
     const std::lock_guard lock(calls_mutex_);
     calls_.push_back(record);
@@ -81,6 +93,7 @@ Interpreter::~Interpreter() {
   mock.observe({});
   mock.heal();
   mock.limit_calls(~std::uint64_t{0});
+  end_subject();
 }
 
 Callbacks Interpreter::callbacks() {
@@ -96,7 +109,7 @@ Callbacks Interpreter::callbacks() {
     callbacks.on_oom = [this](const OomReport& report) {
       const auto id = on_oom_.empty() ? std::nullopt : std::optional(on_oom_.front());
       if (id) on_oom_.erase(on_oom_.begin());
-      interrupt(id, &report);
+      as_application([&] { interrupt(id, &report); });
     };
   }
   return callbacks;
@@ -132,23 +145,31 @@ void Interpreter::begin(Step& step) {
   listener_.begin(step);
 }
 
+void Interpreter::collect(Step& step) {
+  const auto append = [](auto& list, auto& more) {
+    list.empty() ? list.swap(more) : (void)list.insert(list.end(), more.begin(), more.end());
+    more.clear();
+  };
+  std::vector<Note> notes = mock.take_notes();
+  append(step.notes, notes);
+  const std::lock_guard lock(calls_mutex_);
+  append(step.calls, calls_);
+}
+
 void Interpreter::end(Step& step) {
   step.waits = mock.clock().waits() - step.waits;
-  {
-    const std::lock_guard lock(calls_mutex_);
-    step.calls.swap(calls_);
-    calls_.clear();
-  }
+  collect(step);
   for (const CallRecord& call : step.calls) step.faulted |= call.injected;
-  step.notes = mock.take_notes();
   if (step.thrown) return listener_.end(step);
   const std::vector<AddressRange> disturbed = mock.take_disturbed();
   const bool eventful = step.eventful();
   if (movable_ != 0 && (eventful || thorough_ || !disturbed.empty())) follow_moves(step);
   if (step.placed() || step.resized()) {
     Owned& block = *step.block;
-    by_address.emplace(block.address = block.grant.address, &block);
-    step.arrived.emplace_back(&block, 0);
+    block.address = block.grant.address;
+    block.is_afloat = is_overlapped && block.grant.handle != 0;
+    if (!block.is_afloat)
+      step.arrived.emplace_back(by_address.emplace(block.address, &block)->second, 0);
     movable_ += block.grant.handle != 0 ? 1 : 0;
     devices.at(step.device()).live_bytes += block.request.bytes;
   }
@@ -182,7 +203,7 @@ Status Interpreter::call_subject(Step& step, const std::function<Status()>& acti
   Step* const outer = std::exchange(current_, &step);
   begin(step);
   try {
-    step.status = action();
+    step.status = scheduler ? call_scheduled(step, action) : action();
   } catch (const std::bad_alloc& error) {
     if (traits.config || host_is_short()) throw;
     step.thrown = error.what();

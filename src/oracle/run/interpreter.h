@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "oracle/run/step.h"
+#include "oracle/threads/scheduler.h"
 
 namespace vmmref {
 
@@ -27,17 +28,31 @@ bool host_is_short();
 /// Plays the application, on a fresh mock and subject. It runs operations and judges nothing.
 class Interpreter {
  public:
-  /// Any but the last may throw, and nothing more is run then.
+  /// The first three may throw, and nothing more is run then.
   struct Listener {
     virtual ~Listener() = default;
     virtual void begin(Step& step) = 0;
     virtual void end(Step& step) = 0;
     /// The application has queued work of its own, or waited for it.
     virtual void worked(Step& step) = 0;
+    /// Its thread goes on, after others may have run.
+    virtual void resumed(Step& step) = 0;
+    /// On a thread that is part of a deadlock, or has slept through a long wait.
+    virtual void stuck(const std::string& thread) = 0;
     /// As each driver call returns, with the mock locked.
     virtual void called(const CallRecord& call) = 0;
   };
+  struct Scope {
+    PoolId pool = 0;
+    int thread = 0;
+    bool operator==(const Scope&) const = default;
+  };
+
   struct Device {
+    bool is_in_scope(PoolId pool) const {
+      return std::ranges::count(scopes, pool, &Scope::pool) != 0;
+    }
+
     bool opened = false;
     Bytes occupied_bytes = 0;
     Bytes live_bytes = 0;
@@ -45,7 +60,7 @@ class Interpreter {
     /// The subject's numbers for the pools that have not been released.
     std::map<PoolId, int> pools;
     /// The innermost is last.
-    std::vector<PoolId> scopes;
+    std::vector<Scope> scopes;
     bool is_asleep = false;
     /// The other devices that have been given access.
     std::set<int> users;
@@ -85,6 +100,19 @@ class Interpreter {
   std::vector<Op> waits_due() const;
   /// Whether nothing is live, and all work has finished.
   bool is_at_rest() const { return blocks.empty() && waits_due().empty(); }
+  /// The program's number for the calling thread.
+  static int thread() { return threads::self != nullptr ? threads::self->number : 0; }
+  /// 0 if that thread is in none.
+  PoolId innermost_scope(int device, int of_thread) const;
+  /// The calling thread's unfinished one, or null.
+  Stint* stint();
+  /// An operation is about to begin while another is unfinished.
+  void overlap();
+  /// None is unfinished any more. Each device gets a step for the monitors to look at it.
+  void review();
+  /// Makes a step of something that the application does, and in which the subject may run.
+  void as_step(const std::function<void()>& action);
+
   /// Visits the live blocks that the range touches.
   template <class Visit>
   void for_each_in(AddressRange range, Visit&& visit) const {
@@ -124,6 +152,16 @@ class Interpreter {
     });
   }
 
+  /// Null if the program needs none.
+  std::unique_ptr<threads::Scheduler> make_scheduler();
+  std::unique_ptr<Subject> make_subject(const SubjectFactory& factory);
+  void end_subject();
+  Status call_scheduled(Step& step, const std::function<Status()>& action);
+  /// For the application's own code in the middle of a call to the subject.
+  void as_application(const std::function<void()>& action);
+  void around_switch(const std::function<void()>& wait);
+  /// Adds the driver's calls and notes since the last time.
+  void collect(Step& step);
   Status call_subject(Step& step, const std::function<Status()>& action);
   Status call(Step step, const auto& action) { return call_subject(step, std::cref(action)); }
   Status call(Step::Kind kind, int device, const auto& action) {
@@ -167,7 +205,9 @@ class Interpreter {
 
  public:
   Testbed& driver;
-  const std::unique_ptr<Subject> subject;
+  const bool is_threaded;
+  const std::unique_ptr<threads::Scheduler> scheduler;
+  std::unique_ptr<Subject> subject;
   const Subject::Traits traits;
   std::vector<Device> devices;
   std::unordered_map<BlockId, Owned> blocks;
@@ -185,6 +225,14 @@ class Interpreter {
   std::size_t deferred_frees = 0;
   Last last;
   Address last_address = 0;
+  /// Beside the main one.
+  int thread_count = 0;
+  /// From when calls begin to overlap until none is unfinished; and the operations of that time.
+  bool is_overlapped = false;
+  std::vector<Stint> stints;
+  std::uint64_t switches = 0;
+  /// After a deadlock.
+  bool is_abandoned = false;
 
  private:
   /// The live blocks from oldest to newest, for a subject that frees last in, first out.

@@ -29,12 +29,11 @@ Status Interpreter::allocate(Owned& block, bool movable) {
     block.graph = capture->number;
   }
   if (!traits.abilities.pools || block.graph != 0) block.asked.pool = 0;
-  const std::vector<PoolId>& scopes = devices.at(device).scopes;
+  const PoolId scope = innermost_scope(device, thread());
   // To name the pool of an open scope would enter that a second time.
-  if (std::ranges::count(scopes, block.asked.pool) != 0) block.asked.pool = 0;
+  if (devices.at(device).is_in_scope(block.asked.pool)) block.asked.pool = 0;
   const int pool = block.asked.pool != 0 ? pool_number(device, pool_id) : 0;
-  block.pool =
-      pool != 0 || scopes.empty() || block.graph != 0 ? pool : pool_number(device, scopes.back());
+  block.pool = pool != 0 || scope == 0 || block.graph != 0 ? pool : pool_number(device, scope);
   Status status = open(device);
   if (status.ok()) {
     status = call({Kind::allocate, request, &block}, [&] {
@@ -43,7 +42,7 @@ Status Interpreter::allocate(Owned& block, bool movable) {
     });
   }
   last = {status, device, bytes};
-  if (status.ok() && bytes != 0) write(block);
+  if (status.ok() && bytes != 0 && !block.is_afloat) write(block);
   return status;
 }
 
@@ -64,7 +63,7 @@ void Interpreter::wait_if_asked(int device) {
 
 void Interpreter::leave(const Owned& block) {
   if (block.request.bytes == 0) return;
-  by_address.erase(block.address);
+  if (!block.is_afloat) by_address.erase(block.address);
   movable_ -= block.grant.handle != 0 ? 1 : 0;
   devices.at(block.request.device).live_bytes -= block.request.bytes;
 }
@@ -84,7 +83,7 @@ void Interpreter::free_by_id(BlockId id) {
   const auto found = blocks.find(id);
   if (found == blocks.end() || std::exchange(found->second.is_due, true)) return;
   requested.current -= found->second.request.bytes;
-  if (!traits.limits.lifo) stack_ = {id};
+  if (!traits.limits.lifo) return free(found->second), (void)blocks.erase(id);
   while (!stack_.empty() && blocks.at(stack_.back()).is_due) {
     free(blocks.at(stack_.back()));
     blocks.erase(stack_.back());
@@ -116,11 +115,12 @@ void Interpreter::perform(const op::Free& op) {
   const auto found = blocks.find(op.block);
   if (found == blocks.end()) return;
   last = {{}, found->second.request.device};
-  if (op.when == op::Free::When::now) return free_by_id(op.block);
+  if (op.when == op::Free::When::now || (op.when == op::Free::When::later && is_threaded))
+    return free_by_id(op.block);
   ++deferred_frees;
   if (op.when == op::Free::When::on_oom) return on_oom_.push_back(op.block);
   mock.clock().after(std::chrono::milliseconds(op.delay_ms),
-                     [this, id = op.block] { interrupt(id, nullptr); });
+                     [this, id = op.block] { as_application([&] { interrupt(id, nullptr); }); });
 }
 
 template <>
@@ -165,6 +165,9 @@ void Interpreter::perform(const op::Use& op) {
   const auto found = blocks.find(op.block);
   if (found == blocks.end() || found->second.request.bytes == 0) return;
   Owned& block = found->second;
+  // Another thread could move it before the subject has heard of its address.
+  if (block.grant.handle != 0 && is_overlapped) return;
+  if (block.grant.handle != 0 && scheduler) threads::self->points_to_pause = 0;
   const int device = block.request.device;
   const Stream on = op.stream ? stream(device, *op.stream) : block.request.stream;
   // A graph may touch only its own blocks here, and they are touched only by it.
@@ -257,7 +260,7 @@ void Interpreter::perform(const op::Maintain& op) {
 
 template <>
 void Interpreter::perform(const op::ReleasePool& op) {
-  if (std::ranges::count(devices.at(op.device).scopes, op.pool) != 0) return;
+  if (devices.at(op.device).is_in_scope(op.pool)) return;
   const auto entry = devices.at(op.device).pools.extract(op.pool);
   if (entry.empty()) return;
   const auto release = [&] { return subject->release_pool(entry.mapped(), op.device); };
@@ -294,11 +297,28 @@ template <>
 void Interpreter::perform(const op::Heal& /*op*/) {
   mock.heal();
 }
+template <>
+void Interpreter::perform(const op::ReadStats& op) {
+  (void)call(Kind::other, op.device, [&] {
+    try {
+      subject->stats(op.device);
+      subject->peak_bytes(op.device);
+    } catch (const std::runtime_error&) {  // The monitors ask again, and judge that.
+    }
+    if (!traits.config) return Status{};
+    Snapshot state;
+    subject->take_snapshot(state, op.device);
+    return subject->validate(op.device);
+  });
+}
+
 // These are about the run, and so are the runner's.
 template <>
 void Interpreter::perform(const op::Expect& /*op*/) {}
 template <>
 void Interpreter::perform(const op::Repeat& /*op*/) {}
+template <>
+void Interpreter::perform(const op::Thread& /*op*/) {}
 
 bool Interpreter::is_barred(const Op& op) const {
   const bool is_asleep = std::ranges::any_of(devices, &Device::is_asleep);

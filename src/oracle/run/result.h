@@ -7,6 +7,7 @@
 #include <iterator>
 
 #include "oracle/run/sighting.h"
+#include "oracle/run/step.h"
 #include "oracle/run/unmodelled.h"
 #include "program/invariant.h"
 #include "vmmref/program.h"
@@ -71,6 +72,14 @@ struct Refusal {
   Bytes room_bytes = 0;
 };
 
+/// A request that failed or overslept while others were under way. Whether it had to takes runs of
+/// those in other orders.
+struct Rivalry {
+  Violation where;
+  std::vector<Stint> stints;
+  std::size_t index = 0;
+};
+
 /// What a request got, in terms that do not depend on addresses.
 struct Pick {
   std::size_t op_index = 0;
@@ -113,6 +122,13 @@ struct RunCounts {
   std::uint64_t driver_calls = 0;
   std::uint64_t faults_fired = 0;
   std::uint64_t ooms = 0;
+  /// How often a thread stopped in the middle of a call, and whether calls overlapped.
+  std::uint64_t switches = 0;
+  bool has_overlapped = false;
+  /// How many requests were held to the orders of the calls that they overlapped.
+  std::uint64_t orders_judged = 0;
+  /// The last operation at which a thread slept through a long wait for a signal, or 0.
+  std::size_t overslept_op = 0;
   /// Calls that failed for another reason than memory.
   std::uint64_t errors = 0;
   /// The subject's own and the program's.
@@ -141,10 +157,11 @@ struct RunResult : RunCounts {
   std::vector<std::size_t> oom_ops{};
   /// In order, and at most one of each invariant.
   std::vector<Violation> violations{};
-  /// These three wait for run_once to settle them.
+  /// These four wait for run_once to settle them.
   std::vector<Doubt> doubts{};
   std::vector<Refusal> refusals{};
   std::vector<Pick> picks{};
+  std::vector<Rivalry> rivalries{};
   std::vector<Excuse> excuses{};
   std::vector<Remark> unmet{};
   /// The functions that some check needs and the subject does not have, as "free_space".

@@ -11,6 +11,7 @@ bool has_function(const Interpreter& app, std::string_view name) {
   if (name == "stats") return has.stats;
   if (name == "record_stream") return has.record_stream;
   if (name == "pool_alloc") return has.pools || app.subject->has_function("pool_begin");
+  if (name == kThreadsNeed) return app.traits.claims.threads;
   if (name == "enable_peer") return app.has_peers();
   if (name == "claims" && app.traits.claims.best_fit) return true;
   return name.empty() || (name == "free_space" ? has.free_space : app.subject->has_function(name));
@@ -25,6 +26,7 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions
       excuses_(program, app_),
       inspector_(app_, options_.thorough),
       watched_{app_, excuses_, result_, options_, std::vector<Stats>(app_.devices.size())} {
+  if (app_.is_threaded) team_.emplace(app_);
   watched_.op_count = program.ops.size();
   watched_.add = [this](const auto& ops, const auto& go_on) { add(ops, go_on); };
   watched_.here = [this] { return here({}); };
@@ -57,9 +59,13 @@ Violation Runner::here(Violation violation) const {
 }
 
 template <class Hook>
-void Runner::tell(Hook&& hook, const Scene* scene) {
+void Runner::tell(Hook&& hook, const Scene* scene, const Step* ended) {
   for (std::size_t i = 0; i < rows_.size(); ++i) {
     const MonitorRow* row = &rows_[i];
+    if (app_.is_overlapped && row->overlap == Overlap::waits) {
+      if (monitors_[i] && ended != nullptr) monitors_[i]->overlapped(*ended);
+      continue;
+    }
     try {
       if (monitors_[i]) hook(*monitors_[i]);
       const auto* check = scene != nullptr ? std::get_if<InsideCheck*>(&row->monitor) : nullptr;
@@ -73,22 +79,44 @@ void Runner::tell(Hook&& hook, const Scene* scene) {
   if (result_.stopped) throw Stopped{};
 }
 
-void Runner::begin(Step& step) {
+bool Runner::attempt(const auto& action) {
+  try {
+    return action(), true;
+  } catch (const Stopped&) {
+    return false;
+  } catch (const threads::Deadlock& deadlock) {
+    result_.add(here({Invariant::terminates, deadlock.text, 0, "deadlock"}));
+    result_.stopped = app_.is_abandoned = true;
+    return false;
+  }
+}
+
+void Runner::stuck(const std::string& thread) {
+  if (options_.on_stuck) options_.on_stuck(thread);
+}
+
+void Runner::resumed(Step& step) {
   ++watched_.steps;
   if (options_.on_op) options_.on_op(op_index_);
   if (options_.on_step) options_.on_step(step);
+}
+
+void Runner::begin(Step& step) {
+  resumed(step);
+  if (step.kind == Step::Kind::free) excuses_.freeing(*step.block);
   if (op_index_ >= options_.checked_ops) inspector_.before(step);
   tell([&](Monitor& monitor) { monitor.before(step); });
 }
 
 void Runner::end(Step& step) {
   if (options_.on_return) options_.on_return();
-  result_.operations += step.interrupted ? 0 : 1;
+  result_.operations += step.interrupted || step.is_review ? 0 : 1;
+  result_.has_overlapped |= step.is_review;
   excuses_.grant(step, result_.excuses);
   watched_.op_index = op_index_;
   watched_.scene =
       step.thrown || op_index_ < options_.checked_ops ? nullptr : inspector_.after(step);
-  tell([&](Monitor& monitor) { monitor.after(step); }, watched_.scene);
+  tell([&](Monitor& monitor) { monitor.after(step); }, watched_.scene, &step);
   if (!is_adding_ && !step.status.ok() && !is_oom(step.status) && ++result_.errors == 1)
     result_.first_error = Remark{op_index_, step.status.message()};
 }
@@ -104,20 +132,31 @@ void Runner::called(const CallRecord& call) {
   if (options_.log_calls) result_.calls.push_back(logged);
 }
 
+void Runner::perform(std::span<const Op> ops, std::size_t op_index) {
+  const Op& op = ops.front();
+  app_.run(ops);
+  const bool asks =
+      std::get_if<op::Alloc>(&op) || std::get_if<op::Probe>(&op) || std::get_if<op::Resize>(&op);
+  if (asks && !is_adding_ && is_oom(app_.last.status)) {
+    ++result_.ooms;
+    result_.oom_ops.insert(std::ranges::upper_bound(result_.oom_ops, op_index), op_index);
+    result_.last_oom = Remark{op_index, app_.last.status.message()};
+    if (!result_.first_oom) result_.first_oom = result_.last_oom;
+  }
+  tell([&](Monitor& monitor) { monitor.done(op); });
+}
+
 void Runner::play(std::span<const Op> ops, std::size_t index, const std::function<bool()>& go_on) {
-  const auto run = [&](std::size_t i) {
-    app_.run(ops.subspan(i));
-    const bool asks = std::get_if<op::Alloc>(&ops[i]) || std::get_if<op::Probe>(&ops[i]) ||
-                      std::get_if<op::Resize>(&ops[i]);
-    if (asks && !is_adding_ && is_oom(app_.last.status)) {
-      ++result_.ooms;
-      result_.oom_ops.push_back(op_index_);
-      result_.last_oom = Remark{op_index_, app_.last.status.message()};
-      if (!result_.first_oom) result_.first_oom = result_.last_oom;
-    }
-    tell([&](Monitor& monitor) { monitor.done(ops[i]); });
-  };
   const auto* repeat = std::get_if<op::Repeat>(&ops[index]);
+  const auto run = [&](std::size_t i) {
+    const auto job = [this, rest = ops.subspan(i), at = op_index_] { perform(rest, at); };
+    if (!team_) return job();
+    const auto* thread = std::get_if<op::Thread>(&ops[i]);
+    if (thread == nullptr)
+      return team_->run(ops[i], op_index_, is_adding_ || repeat != nullptr, job);
+    team_->switch_to(*thread);
+    job();
+  };
   if (repeat == nullptr) return run(index);
   for (std::uint32_t lap = 1; lap <= repeat->count && (lap == 1 || !go_on || go_on()); ++lap) {
     for (std::size_t i = index - std::min<std::size_t>(index, repeat->last); i < index; ++i) run(i);
@@ -146,7 +185,7 @@ void Runner::follow_refusal() {
 
 bool Runner::step() {
   if (result_.stopped || op_index_ == program_.ops.size()) return false;
-  try {
+  const bool goes_on = attempt([&] {
     const Op& op = program_.ops[op_index_];
     play(program_.ops, op_index_);
     if (const auto* expect = std::get_if<op::Expect>(&op)) {
@@ -154,20 +193,22 @@ bool Runner::step() {
         result_.unmet.push_back({op_index_, message});
     }
     if (!result_.oom_ops.empty() && result_.oom_ops.back() == op_index_) follow_refusal();
-  } catch (const Stopped&) {
-    return false;
-  }
+  });
+  if (!goes_on) return false;
   ++op_index_;
   return !options_.stop_at_oom || result_.ooms == 0;
 }
 
 void Runner::close() {
   const auto is_fault = [](const Op& op) { return std::holds_alternative<op::Fail>(op); };
+  // Where these are written in, they must not overlap the program's last operations.
+  if (team_ && app_.deferred_frees == 0) add({op::Settle{}});
   if (std::any_of(program_.ops.begin(), program_.ops.end(), is_fault)) add({op::Heal{}});
   for (int device = 0; device < std::ssize(app_.devices); ++device) {
     if (app_.devices[device].occupied_bytes != 0) add({op::Occupy{0, device}});
   }
   if (app_.capture != nullptr) add({op::EndCapture{}});
+  if (team_) add({op::Thread{}});
   for (int device = 0; device < std::ssize(app_.devices); ++device) {
     if (app_.devices[device].is_asleep) add({op::Sleep{op::Sleep::Action::wake, device}});
   }
@@ -185,15 +226,17 @@ void Runner::close() {
 }
 
 RunResult Runner::finish(bool closing) {
+  if (team_ && !result_.stopped) attempt([&] { team_->finish_operations(); });
+  result_.switches = app_.switches;
   result_.peak_requested_bytes = app_.requested.peak;
   result_.driver_calls = app_.mock.calls();
   result_.faults_fired = app_.mock.faults_fired();
   result_.stats = watched_.figures;
-  try {
-    if (closing && !result_.stopped) close();
-  } catch (const Stopped&) {
-    result_.leaks_checked = false;
-  }
+  const auto end = [&] {
+    if (closing) return close();
+    if (team_) team_->switch_to({});
+  };
+  if (!result_.stopped && !attempt(end)) result_.leaks_checked = false;
   return std::move(result_);
 }
 

@@ -3,6 +3,7 @@
 
 #include "oracle/monitors/inside/inside.h"
 #include "oracle/run/execute.h"
+#include "oracle/run/team.h"
 
 namespace vmmref {
 
@@ -28,10 +29,16 @@ class Runner : Interpreter::Listener {
   void begin(Step& step) override;
   void end(Step& step) override;
   void worked(Step& step) override;
+  void resumed(Step& step) override;
+  void stuck(const std::string& thread) override;
   void called(const CallRecord& call) override;
   /// Calls `hook` with each monitor, and the inside checks with the scene. Keeps what they throw.
+  /// While calls overlap, most are only told of the step that has `ended`.
   template <class Hook>
-  void tell(Hook&& hook, const Scene* scene = nullptr);
+  void tell(Hook&& hook, const Scene* scene = nullptr, const Step* ended = nullptr);
+  /// False if the run has been stopped.
+  bool attempt(const auto& action);
+  void perform(std::span<const Op> ops, std::size_t op_index);
   void play(std::span<const Op> ops, std::size_t index, const std::function<bool()>& go_on = {});
   void add(const std::vector<Op>& ops, const std::function<bool()>& go_on = {});
   void follow_refusal();
@@ -45,6 +52,8 @@ class Runner : Interpreter::Listener {
   std::vector<Added> added_;
   bool is_adding_ = false;
   Interpreter app_;
+  /// Only for a program with threads.
+  std::optional<Team> team_;
   Excuses excuses_;
   Inspector inspector_;
   Watched watched_;

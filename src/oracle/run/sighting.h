@@ -45,6 +45,8 @@ struct Sighting {
     misused_free,
     /// A crash or an exit, or one of several samples of a hang.
     death,
+    /// A thread is part of a deadlock, or has slept through a long wait.
+    stuck,
   };
 
   Kind kind = Kind::entered;
@@ -52,7 +54,8 @@ struct Sighting {
   std::uint64_t step = 0;
   CallRecord call{};
   RawStack stack{};
-  /// Of the exported function: its name in subject.h without the prefix.
+  /// Of the exported function: its name in subject.h without the prefix. Or the name of a stuck
+  /// thread.
   std::array<char, 24> function{};
 };
 

@@ -28,10 +28,33 @@ struct Owned {
   int pool = 0;
   int graph = 0;
   bool is_asleep = false;
+  /// It may move and calls overlap, so the application neither knows where it is nor touches it.
+  bool is_afloat = false;
   /// Where another process has it, or 0.
   Address imported = 0;
 
   Address end() const { return address + request.bytes; }
+};
+
+/// An operation that may overlap others.
+struct Stint {
+  std::size_t op_index = 0;
+  int thread = 0;
+  /// The scheduler's stamps; 0 while it is unfinished.
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+  /// Whether its thread stopped in the middle of it.
+  bool was_split = false;
+
+  // The rest is filled in by monitors/orders.cpp.
+  /// By a fault or the OOM callback, which another order would meet elsewhere.
+  bool is_disturbed = false;
+  bool moved_memory = false;
+  bool is_request = false;
+  bool was_served = false;
+  bool is_in_doubt = false;
+  std::uint64_t overslept_at = 0;
+  std::uint64_t step = 0;
 };
 
 inline constexpr const char* kReturnedNull = "it returned null";
@@ -97,6 +120,11 @@ struct Step {
   /// The blocks that it may have harmed.
   std::vector<const Owned*> suspects{};
 
+  /// It calls nothing, and lets the monitors look at a device after calls have overlapped.
+  bool is_review = false;
+  /// As in threads::Thread.
+  std::uint64_t overslept_at = 0;
+
   int device() const { return request.device; }
   std::uint64_t count(Call call) const {
     return std::count_if(calls.begin(), calls.end(), [&](auto& c) { return c.call == call; });
@@ -106,7 +134,9 @@ struct Step {
   bool refused() const { return is_request() && !status.ok(); }
   bool resized() const { return kind == Kind::resize && status.ok(); }
   bool moved() const { return arrived.size() > (placed() || resized() ? 1 : 0); }
-  bool eventful() const { return !status.ok() || interrupted || faulted || !moves.empty(); }
+  bool eventful() const {
+    return !status.ok() || is_review || interrupted || faulted || !moves.empty();
+  }
 };
 
 }  // namespace vmmref

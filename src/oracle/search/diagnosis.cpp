@@ -152,6 +152,7 @@ class Diagnostician {
     const bool at_origin = lies_at_origin(violation, evidence);
     add(at_origin ? evidence.origin : evidence.act);
     is_caught = !stacks.empty();
+    std::ranges::for_each(evidence.others, add);
     constexpr std::ptrdiff_t kMostInjected = 3;
     std::for_each_n(evidence.injected.rbegin(),
                     std::min(std::ssize(evidence.injected), kMostInjected), add);

@@ -38,7 +38,7 @@ std::optional<Clue> death_of(Sightings step, const Violation& violation) {
   const Sighting* first = first_of(step, Seen::death);
   if (first == nullptr) return std::nullopt;
   RawStack stack = first->stack;
-  const bool crashed = violation.way == "crash";
+  const bool crashed = violation.way == "crash" || violation.way == "race";
   for (const Sighting& other : step) {
     if (crashed || other.kind != Seen::death || other.stack.depth == 0) continue;
     std::size_t shared = 0;
@@ -55,7 +55,10 @@ std::optional<Clue> death_of(Sightings step, const Violation& violation) {
   // A bad access is the doing of the very function that makes it.
   const bool gave_up = violation.signature.find("-abort-") != std::string::npos ||
                        violation.signature.find("-exit-") != std::string::npos;
-  return Clue{crashed ? "It died" : "It was stuck", stack, Call::any, gave_up};
+  return Clue{violation.way == "race" ? "The later access was made"
+              : crashed               ? "It died"
+                                      : "It was stuck",
+              stack, Call::any, gave_up};
 }
 
 std::optional<Clue> act_in(Sightings step, const Violation& violation) {
@@ -174,8 +177,18 @@ Evidence evidence_of(const RunResult& run, const Violation& violation) {
   const Sightings so_far(run.sightings.begin(), end);
   Evidence evidence;
   evidence.act = act_in(step, violation);
+  for (const Sighting& seen : step) {
+    if (seen.kind != Seen::stuck || violation.invariant != Invariant::terminates ||
+        seen.stack.depth == 0)
+      continue;
+    Clue waiting{fmt::format("{} waited", seen.function.data()), seen.stack};
+    waiting.what[0] = static_cast<char>(std::toupper(waiting.what[0]));
+    evidence.act ? evidence.others.push_back(waiting) : (void)(evidence.act = waiting);
+  }
   if (violation.invariant == Invariant::no_leak) {
-    const Sighting* leak = leak_in(so_far, violation.way == "growth");
+    const auto reserves = [](const Sighting& seen) { return succeeded(seen, {Call::reserve}); };
+    const Sighting* leak = violation.way == "imports" ? last_where(step, reserves)
+                                                      : leak_in(so_far, violation.way == "growth");
     evidence.origin = clue(leak, "What leaks was acquired by {}");
     evidence.unmapped = clue(unmapping_of(leak, so_far), "It was unmapped");
   } else {

@@ -19,6 +19,8 @@ struct Clue {
 struct Evidence {
   /// Where the subject was caught in the act.
   std::optional<Clue> act;
+  /// The further threads of a deadlock.
+  std::vector<Clue> others;
   /// Each place at which a call was made to fail, the latest last.
   std::vector<Clue> injected;
   /// Where what leaks, or the memory that the violation is about, came from.

@@ -90,6 +90,14 @@ bool Explorer::run_round(std::uint64_t round, const SweepVisitor& visit) const {
                      with_lessons(*this, 0, false), profile.faults, visit))
       return false;
   }
+  // With choices of their own, so that the other programs of a seed are the same without them.
+  SeededChoices schedules(~seed + round * 0x9e3779b97f4a7c15);
+  for (int i = 0; i < profile.threaded_programs; ++i) {
+    const std::size_t length = schedules.among(std::array<std::size_t, 4>{6, 12, 24, 48});
+    if (!run(generate_threaded_program(schedules, length, shape), i % 4 == 0 ? round + i / 4 : 0,
+             false))
+      return false;
+  }
   for (int i = 0; i < plan.programs; ++i) {
     const std::size_t length = choices.among(std::array<std::size_t, 4>{12, 24, 48, 96});
     if (!run(generate_program(choices, length, shape), round + i, is_patient(round, i)))
@@ -109,7 +117,7 @@ bool Explorer::run_round(std::uint64_t round, const SweepVisitor& visit) const {
   return sweep_one(pairs ? SweepDepth::pairs : SweepDepth::singles) &&
          (!profile.library || sweep_one(SweepDepth::rollbacks)) &&
          (round % plan.rounds_per_long_program != 0 ||
-          run(generate_long_program(choices, shape), 0, false));
+          run(generate_long_program(choices, shape), round / plan.rounds_per_long_program, false));
 }
 
 bool Explorer::sweep_whole(const Program& program, const SweepVisitor& visit) const {

@@ -1,4 +1,5 @@
 #include "oracle/search/finding.h"
+#include "program/operations.h"
 
 namespace vmmref {
 namespace {
@@ -36,6 +37,7 @@ std::string finding_id(const Violation& violation, const Program& program) {
   if (!violation.signature.empty()) id += "." + violation.signature;
   if (std::ranges::any_of(program.ops, is_in_pool)) id += ".pool";
   if (std::ranges::any_of(program.ops, is_huge)) id += ".huge";
+  if (has_threads(program)) id += ".threads";
   std::set<std::string_view> failed;
   for (const Op& op : program.ops) {
     if (const auto* fail = std::get_if<op::Fail>(&op)) failed.insert(name_of(fail->call));
@@ -49,7 +51,8 @@ bool needs_no_more(std::string_view known, std::string_view id) {
   const std::set<std::string_view> wants = parts_of(id);
   return std::includes(wants.begin(), wants.end(), has.begin(), has.end()) &&
          std::all_of(wants.begin(), wants.end(), [&](std::string_view part) {
-           return has.contains(part) || part.starts_with('+') || part == ".pool" || part == ".huge";
+           return has.contains(part) || part.starts_with('+') || part == ".pool" ||
+                  part == ".huge" || part == ".threads";
          });
 }
 

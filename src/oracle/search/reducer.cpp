@@ -3,6 +3,7 @@
 #include "oracle/isolate/child_process.h"
 #include "oracle/search/shrinker.h"
 #include "program/live_blocks.h"
+#include "program/operations.h"
 
 namespace vmmref {
 namespace {
@@ -110,6 +111,7 @@ Program Reducer::essentials(Program program,
   };
   // What comes after the violation cannot be needed.
   program.ops.resize(std::min(program.ops.size(), violation_.op_index + 1), op::Heal{});
+  without(is_switch);
   without(is_fault);
   without(is_huge);
   without([](const Op& op) { return std::holds_alternative<op::Probe>(op) && is_in_pool(op); },

@@ -21,8 +21,9 @@ class Reducer {
   Reducer(const Executor& execute, Violation violation, Options options)
       : execute_(execute), violation_(std::move(violation)), options_(std::move(options)) {}
 
-  /// Takes out the faults, private pools and huge requests that are not needed, in a few runs, so
-  /// that the result has the id that it will have when shrunk. Stops once `is_known` holds.
+  /// Takes out the threads, faults, private pools and huge requests that are not needed, in a few
+  /// runs, so that the result has the id that it will have when shrunk. Stops once `is_known`
+  /// holds.
   Program essentials(Program program, const std::function<bool(const Program&)>& is_known) const;
   /// Unset for a hang that was only a long sleep or computation, and for growth that has a bound.
   std::optional<Finding> finding(const Program& program) const;

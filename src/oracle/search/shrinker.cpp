@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "program/live_blocks.h"
 #include "program/operations.h"
@@ -185,7 +186,30 @@ class Shrinker {
     };
     const bool devices = everywhere(on_first_device);
     const bool streams = everywhere(on_legacy_stream);
-    return devices || streams;
+    return merge_threads() || devices || streams;
+  }
+
+  /// Gives one thread's operations to another with a lower number, or makes up the gaps in those.
+  bool merge_threads() {
+    std::set<int> numbers;
+    for (const Op& op : best_.ops) {
+      if (is_switch(op)) numbers.insert(std::get<op::Thread>(op).number);
+    }
+    bool progress = false;
+    for (const int from : numbers) {
+      const auto rename = [&](int to) {
+        return attempt([&](Program& program) {
+          for (Op& op : program.ops) {
+            if (auto* thread = std::get_if<op::Thread>(&op); thread && thread->number == from)
+              thread->number = to;
+          }
+        });
+      };
+      int to = 1;
+      while (to < from && !rename(to)) ++to;
+      progress |= to < from;
+    }
+    return progress;
   }
 
   Program best_;

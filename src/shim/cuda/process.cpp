@@ -20,6 +20,8 @@ struct Process {
   bool is_cut_off = false;
   /// To be reported to the Host once it calls the subject.
   std::string unfinished_business;
+  /// The Host's, which must be read without the lock.
+  std::atomic<void (*)(bool)> at_entry = nullptr;
 };
 
 void after_fork_in_child();
@@ -47,6 +49,21 @@ void after_fork_in_child() {
   }
 }
 
+class Entering {
+ public:
+  explicit Entering(void (*observer)(bool)) : observer_(observer) {
+    if (observer_ != nullptr) observer_(true);
+  }
+  Entering(const Entering&) = delete;
+  Entering& operator=(const Entering&) = delete;
+  ~Entering() {
+    if (observer_ != nullptr) observer_(false);
+  }
+
+ private:
+  void (*observer_)(bool);
+};
+
 Result run_body(World& world, Result (*body)(const void*, World&), const void* closure) {
   try {
     return body(closure, world);
@@ -63,6 +80,7 @@ Result run_body(World& world, Result (*body)(const void*, World&), const void* c
 Result run_entry(Needs needs, Result (*body)(const void*, World&), const void* closure) {
   Process& self = process();
   if (self.is_cut_off) return kNotInitialized;
+  const Entering entering(self.at_entry);
   const std::lock_guard lock(self.mutex);
   if (!self.world) {
     self.standalone = std::make_unique<Standalone>();
@@ -119,6 +137,7 @@ void vmmref_shim_attach(const vmmref::shim::Host* host) {
   self.world = host == nullptr ? nullptr : std::make_unique<World>(*host);
   self.standalone.reset();
   self.is_cut_off = false;
+  self.at_entry = host != nullptr ? host->at_entry : nullptr;
   ++self.generation;
 }
 

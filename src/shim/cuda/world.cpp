@@ -129,7 +129,8 @@ StreamInfo World::info_about(Stream stream) {
   const Queue queue = queue_of(stream);
   const std::optional<StreamInfo> info = mock.stream_info(queue.device, queue.stream);
   if (info) return *info;
-  mock.add_note({Note::Kind::misuse, "a question about a stream that does not exist"});
+  mock.add_note(
+      {Note::Kind::misuse, "cuStreamGetFlags or a call like it: the stream does not exist"});
   throw Refusal{Result::invalid_handle};
 }
 

@@ -3,7 +3,7 @@
 namespace vmmref {
 
 void Inspector::before(const Step& step) {
-  if (!app_.traits.config) return;
+  if (!app_.traits.config || app_.is_overlapped) return;
   Device& device = devices_.at(step.device());
   const bool due = allowance_.is_due(step.kind == Step::Kind::compact);
   if (due && !device.is_current) app_.subject->take_snapshot(device.latest, step.device());
@@ -11,6 +11,10 @@ void Inspector::before(const Step& step) {
 }
 
 const Scene* Inspector::after(const Step& step) {
+  if (app_.is_overlapped) {
+    for (Device& each : devices_) each.is_current = false;
+    return nullptr;
+  }
   Device& device = devices_.at(step.device());
   // A request that is short of addresses trims the empty devices, and then starts afresh.
   bool is_afresh = false;

@@ -23,11 +23,16 @@ struct ListedOwnersMonitor final : ListMonitor {
   using ListMonitor::ListMonitor;
 
   void after(const Step& step) override {
+    count_empty_blocks(step);
+    ListMonitor::after(step);
+  }
+  void overlapped(const Step& step) override { count_empty_blocks(step); }
+
+  void count_empty_blocks(const Step& step) {
     if (step.block != nullptr && step.request.bytes == 0 && step.block->grant.address != 0) {
       std::size_t& count = unaccounted_.at(step.device());
       step.kind == Step::Kind::free ? --count : ++count;
     }
-    ListMonitor::after(step);
   }
 
   void judge(const Step& step, const Listing& listing) override {

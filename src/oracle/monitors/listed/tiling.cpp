@@ -14,7 +14,7 @@ struct ListedTilingMonitor final : Monitor {
     const int device = step.device();
     std::optional<block_list::Layout> before = std::exchange(latest_.at(device), {});
     // What a failed call has left behind need not be on the subject's books.
-    if (step.kind == Step::Kind::free && !step.status.ok()) half_freed_.insert(device);
+    note_failed_free(step);
     const bool is_excused = mock.is_lost(device) || half_freed_.contains(device) ||
                             app.devices.at(device).is_asleep ||
                             run.excuses.memory_bytes(device) != 0;
@@ -33,6 +33,12 @@ struct ListedTilingMonitor final : Monitor {
     latest_.at(device) = layout;
     listing_ = {std::move(*layout), std::move(before)};
     run.listing = &listing_;
+  }
+
+  void overlapped(const Step& step) override { note_failed_free(step); }
+
+  void note_failed_free(const Step& step) {
+    if (step.kind == Step::Kind::free && !step.status.ok()) half_freed_.insert(step.device());
   }
 
   std::optional<block_list::Layout> fetch(int device) {

@@ -1,0 +1,401 @@
+#include "oracle/threads/scheduler.h"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <mutex>
+#include <system_error>
+#include <utility>
+
+#include "oracle/threads/python_lock.h"
+#include "oracle/threads/race_detector.h"
+#include "oracle/threads/rebinding.h"
+
+namespace vmmref::threads {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Wait::Kind;
+
+/// A thread that shows this many signs of life in one turn is polling, and gives way.
+constexpr std::uint64_t kLongestTurn = 20'000;
+/// A shorter wait may be a poll, which needs no signal.
+constexpr Time kLongWait = 250ms;
+/// So often time may pass before what is waited for is given up. A spin takes as long to notice as
+/// many sleeps do.
+constexpr int kMostTimeOuts = 16'384;
+constexpr int kCostOfSpin = 128;
+/// Ours, because the C library would keep its own, and the process could then not be reset.
+constexpr std::size_t kStackBytes = 8 << 20;
+
+long count_threads() {
+  struct stat folder {};
+  stat("/proc/self/task", &folder);
+  return static_cast<long>(folder.st_nlink);
+}
+
+bool is_polling(const Thread& thread) {
+  return thread.wait && (thread.wait->kind == Kind::sleep || thread.wait->kind == Kind::spin);
+}
+
+/// A thread ends after the subject's thread-local objects, whose destructors have run by the
+/// second time that those of keys do.
+void end_with_thread(std::shared_ptr<Thread> thread) {
+  struct Farewell {
+    std::shared_ptr<Thread> thread;
+    bool is_due = false;
+  };
+  static pthread_key_t key;
+  static const int made = pthread_key_create(&key, [](void* value) {
+    auto* farewell = static_cast<Farewell*>(value);
+    if (!std::exchange(farewell->is_due, true)) return (void)pthread_setspecific(key, farewell);
+    self->set_inside(false);
+    self->scheduler->wake(self);
+    // The scheduler has it until it has been joined.
+    delete farewell;
+    self->end();
+  });
+  if (made == 0) pthread_setspecific(key, new Farewell{std::move(thread)});
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Observer observer)
+    : observer_(std::move(observer)),
+      steady_start_(std::chrono::steady_clock::now().time_since_epoch()),
+      wall_start_(std::chrono::system_clock::now().time_since_epoch()),
+      threads_at_start_(count_threads()) {
+  rebind();
+  self = threads_.emplace_back(std::make_shared<Thread>()).get();
+  self->scheduler = this;
+  self->id = gettid();
+  self->set_inside(false);
+}
+
+Scheduler::~Scheduler() { threads_[0]->end(); }
+
+bool Scheduler::reaches_own_code() {
+  static const bool reaches = [] {
+    std::optional<Scheduler> scheduler;
+    if (self == nullptr) scheduler.emplace(Observer{});
+    std::mutex mutex;
+    std::uint64_t signs = 0;
+    in_subject([&] {
+      const std::uint64_t before = self->progress;
+      const std::lock_guard lock(mutex);
+      signs = self->progress - before;
+    });
+    return signs != 0;
+  }();
+  return reaches;
+}
+
+bool Scheduler::is_python_free() const {
+  return std::ranges::none_of(threads_, [](const auto& thread) { return thread->has_python; });
+}
+
+bool Scheduler::has_calls_under_way() const {
+  return std::ranges::any_of(threads_, [](const auto& thread) {
+    return !thread->is_own && !thread->has_ended && thread->is_in_call;
+  });
+}
+
+int Scheduler::spawn(const std::shared_ptr<Thread>& thread, const pthread_attr_t* attributes,
+                     std::function<void*()> body) {
+  thread->scheduler = this;
+  thread->main = threads_[0];
+  using Start = std::pair<std::shared_ptr<Thread>, std::function<void*()>>;
+  auto start = std::make_unique<Start>(thread, std::move(body));
+  const auto begin = [](void* given) {
+    Thread& own = *static_cast<Start*>(given)->first;
+    race_detector::ignore(own.is_ignored, true);
+    own.await_turn();
+    const std::unique_ptr<Start> taken(static_cast<Start*>(given));
+    self = &own;
+    own.id = gettid();
+    end_with_thread(taken->first);
+    return taken->second();
+  };
+  const int error = race_detector::seen(self->is_ignored, [&, given = start.get()] {
+    return pthread_create(&thread->handle, attributes, begin, given);
+  });
+  if (error != 0) return error;
+  std::ignore = start.release();
+  threads_.push_back(thread);
+  return 0;
+}
+
+Thread& Scheduler::start(int number, std::function<bool()> work) {
+  const auto thread = std::make_shared<Thread>();
+  thread->number = number;
+  thread->wait = Wait{.object = &thread->wait};
+  thread->stack = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  if (thread->stack == MAP_FAILED) throw std::bad_alloc();
+  mprotect(thread->stack, getpagesize(), PROT_NONE);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstack(&attributes, thread->stack, kStackBytes);
+  const int error = spawn(thread, &attributes, [work = std::move(work)]() -> void* {
+    for (self->wait.reset(); work(); self->wait.reset()) {
+      self->was_woken = false;
+      self->wait = Wait{.object = &self->wait};
+      self->give_turn_back();
+    }
+    self->is_in_call = true;
+    self->set_inside(true);
+    return nullptr;
+  });
+  pthread_attr_destroy(&attributes);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start a thread");
+  return *thread;
+}
+
+int Scheduler::start_own(pthread_t* handle, const pthread_attr_t* attributes, void* (*body)(void*),
+                         void* argument) {
+  const Ours ours;
+  // The caller may be a library's constructor.
+  rebind();
+  const auto thread = std::make_shared<Thread>();
+  thread->number = ++own_count_;
+  thread->is_own = thread->is_in_call = true;
+  const int error =
+      spawn(thread, attributes, [=] { return self->set_inside(true), body(argument); });
+  *handle = thread->handle;
+  return error;
+}
+
+Thread* Scheduler::find(pthread_t handle) const {
+  // The handle of one that has ended may be given out again.
+  const auto found = std::find_if(threads_.rbegin(), threads_.rend(), [&](const auto& thread) {
+    return thread->is_own && pthread_equal(thread->handle, handle) != 0;
+  });
+  return found != threads_.rend() ? found->get() : nullptr;
+}
+
+void Scheduler::join(Thread& thread) {
+  run_until([&] { return thread.has_ended.load(); }, &thread);
+  race_detector::seen(self->is_ignored, [&] { return pthread_join(thread.handle, nullptr); });
+  munmap(thread.stack, kStackBytes);
+  std::erase_if(threads_, [&](const auto& each) { return each.get() == &thread; });
+}
+
+bool Scheduler::can_run(const Thread& thread) const {
+  return &thread != self && !thread.has_ended && !thread.is_lending &&
+         (!thread.wait || thread.was_woken);
+}
+
+void Scheduler::run(Thread& thread) {
+  const bool only_sleeps = is_polling(thread);
+  if (only_sleeps) now_ = std::max(now_, thread.wait->deadline.value());
+  if (only_sleeps || can_run(thread)) self->lend_turn(thread);
+}
+
+Thread* Scheduler::next_to_run(Thread* first) {
+  if (first != nullptr && can_run(*first)) return first;
+  for (std::size_t count = threads_.size(); count != 0; --count) {
+    Thread& thread = *threads_[++last_chosen_ % threads_.size()];
+    if (can_run(thread)) return &thread;
+  }
+  return nullptr;
+}
+
+Thread* Scheduler::next_to_time_out() const {
+  Thread* next = nullptr;
+  for (const auto& thread : threads_) {
+    if (thread->is_lending || !thread->wait || !thread->wait->deadline) continue;
+    if (next == nullptr || std::pair(thread->wait->deadline, thread->wait->stamp) <
+                               std::pair(next->wait->deadline, next->wait->stamp))
+      next = thread.get();
+  }
+  return next;
+}
+
+/// A thread that was started behind the hooks' backs may yet end a wait.
+bool Scheduler::has_strangers() const {
+  const auto is_running = [](const auto& thread) { return !thread->has_ended; };
+  return !race_detector::is_present &&
+         count_threads() - threads_at_start_ >= std::ranges::count_if(threads_, is_running);
+}
+
+/// False on a deadlock. This thread's own wait may time out, which ends it too.
+bool Scheduler::direct(const std::function<bool()>& is_done, Thread* first) {
+  while (!is_done()) {
+    if (Thread* next = next_to_run(first)) {
+      self->lend_turn(*next);
+      if (++time_outs_ > 16 * kMostTimeOuts) return false;
+      continue;
+    }
+    Thread* next = next_to_time_out();
+    if (time_outs_ > kMostTimeOuts || (next == nullptr && !has_strangers())) return false;
+    if (next == nullptr) {
+      usleep(200);
+      ++time_outs_;
+      for (const auto& thread : threads_)
+        thread->was_woken |= thread->wait && thread->wait->kind != Kind::idle;
+      continue;
+    }
+    const Wait& wait = next->wait.value();
+    if (wait.kind == Kind::signal && *wait.deadline - wait.since > kLongWait)
+      next->overslept_at = stamp(), next->must_show_stack = true;
+    // Any sleep may last longer than asked, and a loop of short ones then soon reaches its end.
+    time_outs_ += wait.kind == Kind::spin ? kCostOfSpin : 1;
+    const int excess = std::clamp(++sleeps_ - 16, 0, 32);
+    now_ = std::max(now_, *wait.deadline) + (excess == 0 ? 0us : 1us * (std::int64_t{1} << excess));
+    if (next == self) return true;
+    self->lend_turn(*next);
+  }
+  return true;
+}
+
+std::string Scheduler::show_deadlock() {
+  std::vector<std::string> parts;
+  for (const auto& thread : threads_) {
+    if (thread->has_ended || !thread->wait || thread->wait->kind == Kind::idle) continue;
+    const Wait& wait = *thread->wait;
+    const auto holder =
+        std::ranges::find_if(threads_, [&](auto& t) { return t->id == wait.holder; });
+    parts.push_back(is_polling(*thread)
+                        ? thread->name() + (wait.kind == Kind::spin ? " spins" : " polls")
+                        : fmt::format("{} waits for {}{}", thread->name(), wait.what,
+                                      wait.holder == 0 ? ""
+                                      : holder == threads_.end()
+                                          ? " that a thread held as it ended"
+                                          : " that " + (*holder)->name() + " holds"));
+    thread->is_deadlocked = true;
+    thread.get() == self ? observer_.on_stuck(*self) : self->lend_turn(*thread);
+  }
+  return fmt::format("deadlock: {}", fmt::join(parts, "; "));
+}
+
+void Scheduler::run_until(const std::function<bool()>& is_done, Thread* first) {
+  expect_progress();
+  if (!direct(is_done, first)) throw Deadlock{show_deadlock()};
+}
+
+void Scheduler::run_own_threads() {
+  if (own_count_ == 0) return;
+  const bool is_time_free = std::ranges::none_of(threads_, [](const auto& thread) {
+    return !thread->is_own && thread->wait && thread->wait->deadline;
+  });
+  // One may start or wake another, and two may do that for ever.
+  for (int lap = 0, turns = 1; lap < 16 && std::exchange(turns, 0) != 0; ++lap) {
+    for (std::size_t i = 0; i < threads_.size();
+         ++i) {  // NOLINT(modernize-loop-convert): it grows.
+      Thread& thread = *threads_[i];
+      if (!thread.is_own) continue;
+      const bool is_due = lap == 0 && is_time_free && thread.wait && thread.wait->deadline;
+      if (!is_due && !can_run(thread)) continue;
+      if (!can_run(thread)) now_ = std::max(now_, *thread.wait->deadline);
+      self->lend_turn(thread);
+      ++turns;
+    }
+  }
+}
+
+void Scheduler::stop() {
+  self->has_python = python::is_held();
+  observer_.around_switch([this] {
+    for (self->give_turn_back(); self->is_deadlocked; self->give_turn_back())
+      observer_.on_stuck(*self);
+  });
+  self->has_python = false;
+}
+
+void Scheduler::point() {
+  tick();
+  if (self->points_to_pause == 0 || !self->is_in_call || --self->points_to_pause != 0) return;
+  const Ours ours;
+  stop();
+}
+
+void Scheduler::tick() {
+  self->set_inside(true);
+  if (self->progress - self->progress_at_turn > kLongestTurn)
+    wait({.kind = Kind::sleep, .deadline = now_ + 1us});
+}
+
+bool Scheduler::wait(Wait wait) {
+  Thread& thread = *self;
+  thread.set_inside(false);
+  wait.stamp = stamp();
+  wait.since = now_;
+  if (wait.kind == Kind::spin) wait.deadline = now_ + 1us;
+  thread.wait = wait;
+  thread.was_woken = false;
+  // While a monitor is asking, no other of the program's operations may begin.
+  if (thread.lender != nullptr && thread.is_in_call) {
+    stop();
+  } else if (!direct([&] { return thread.was_woken; }, nullptr)) {
+    deadlock_ = show_deadlock();
+    std::longjmp(*thread.escape, 1);  // NOLINT(cert-err52-cpp): the subject's frames cannot unwind.
+  }
+  if (std::exchange(thread.must_show_stack, false)) observer_.on_stuck(thread);
+  thread.wait.reset();
+  thread.progress_at_turn = thread.progress;
+  thread.set_inside(true);
+  return thread.was_woken;
+}
+
+void Scheduler::wake(const void* object, int most) {
+  for (; most > 0; --most) {
+    Thread* oldest = nullptr;
+    for (const auto& thread : threads_) {
+      if (!thread->wait || thread->was_woken || thread->wait->object != object) continue;
+      if (oldest == nullptr || thread->wait->stamp < oldest->wait->stamp) oldest = thread.get();
+    }
+    if (oldest == nullptr) return;
+    oldest->was_woken = true;
+  }
+}
+
+timespec Scheduler::read_clock(bool is_wall) {
+  const Time time = (is_wall ? wall_start_ : steady_start_) + (now_ += 1us);
+  return {time / 1s, (time % 1s).count()};
+}
+
+Time Scheduler::time_of(const timespec& deadline) const {
+  // A century is as good as for ever, and does not overflow.
+  const Time time =
+      std::clamp<time_t>(deadline.tv_sec, 0, time_t{1} << 32) * 1s + deadline.tv_nsec * 1ns;
+  return time - (time > wall_start_ / 2 ? wall_start_ : steady_start_);
+}
+
+void run_inside(void (*action)(const void*), const void* closure) {
+  Thread& thread = *self;
+  if (thread.is_in_call) rebind();
+  if (thread.lender == nullptr || !thread.is_in_call) thread.scheduler->expect_progress();
+  struct Visit {
+    Thread& thread;
+    std::jmp_buf* outer = thread.escape;
+    bool was_inside = thread.is_inside;
+    ~Visit() {
+      thread.escape = outer;
+      thread.set_inside(was_inside);
+    }
+  } const visit{thread};
+  std::jmp_buf escape;
+  // NOLINTNEXTLINE(cert-err52-cpp)
+  if (setjmp(escape) != 0) throw Deadlock{thread.scheduler->deadlock_};
+  thread.escape = &escape;
+  thread.progress_at_turn = thread.progress;
+  thread.set_inside(true);
+  action(closure);
+}
+
+void at_driver(bool enters) {
+  Thread* const thread = self;
+  if (thread == nullptr) return;
+  if (enters && watched() != nullptr) {
+    if (!python::is_held()) thread->scheduler->point();
+    thread->set_inside(false);
+    thread->driver_depth = 1;
+  } else if (thread->driver_depth != 0 && (thread->driver_depth += enters ? 1 : -1) == 0) {
+    thread->set_inside(true);
+  }
+}
+
+}  // namespace vmmref::threads
