@@ -12,6 +12,19 @@ KEPT_BY_GRAPH = "block.pool not in graph_pools.values() and settle(block)"
 ROLLBACK = "    for piece in missing:\n        unback(piece)\n"
 GROWN = "        block.reservations += more.reservations\n"
 IMPORT_FAILED = "    if not is_whole:\n"
+# Gives each block new memory, even one of a graph. Its first address stays its token.
+COMPACTION = """
+def address(pointer): return live[pointer].address
+
+def compact(device):
+    for pointer, old in live.items():
+        live[pointer] = new = Block(device, old.pool, streams=old.streams)
+        assert create(new, old.size) and settle(old)
+        assert ok("cuMemcpyDtoDAsync_v2", new.address, old.address, old.size, 0)
+        assert ok("cuStreamSynchronize", 0)
+        cached.append(old)
+
+"""
 # The start of the id that must be found, and pairs of a right text and a wrong one.
 MISTAKES = {
     "trim takes a graph's memory": ("graph.unmapped", KEPT_BY_GRAPH, "settle(block)"),
@@ -44,8 +57,8 @@ MISTAKES = {
     ),
     "a wake fails for no reason": (
         "asleep.stuck",
-        "    missing = [piece",
-        "    if len(live) > 1: return 1\n    missing = [piece",
+        "    if all(back(block, piece) for block,",
+        "    if len(missing) < 2 and all(back(block, piece) for block,",
     ),
     "sleep promises the contents": (
         "contents",
@@ -139,6 +152,37 @@ class Operations(CommandTest):
                 finding = self.json("check", self.subject(*pairs), *flags, status=1)["findings"][0]
                 self.assertTrue(finding["id"].startswith(wanted), finding["id"])
                 self.vmmref("replay", finding["program"], "--subject", "python:pool.py", status=1)
+
+    def test_a_block_may_move_only_once_its_graph_is_released(self):
+        subject = self.subject("def limits(", COMPACTION + "def limits(")
+        body = "capture 1\nalloc a 1MiB\nend-capture\n{}compact\n"
+        self.vmmref("replay", self.program(body.format("release-graph 1\n")), "--subject", subject)
+        report = self.json("replay", self.program(body.format("")), "--subject", subject, status=1)
+        self.assertEqual(
+            [(each["invariant"], each["message"]) for each in report["violations"]],
+            [("graph", "block a of graph 1 was moved")],
+        )
+
+    def test_memory_that_neither_an_import_nor_its_origin_can_release_is_excused_once(self):
+        body = "alloc a 2MiB\nalloc b 2MiB\nshare a\n"
+        body += "fail cuMemRelease 1+\nunshare a\nfree a\ntrim\n"
+        replay = ("replay", self.program(body), "--subject")
+        report = self.json(*replay, self.subject())
+        self.assertEqual(report["faults_fired"], 3)
+        self.assertEqual(
+            [(each["call"], each["most_bytes"]) for each in report["excused"]],
+            [("cuMemRelease", 2 << 20)],
+        )
+        # This one keeps a for good, and b too. A second excuse would hide b.
+        leaky = self.subject(
+            "        debts.append(block)\n",
+            "        pass\n",
+            "    cached.append(live.pop(pointer))\n",
+            "    block = live.pop(pointer)\n    if live: cached.append(block)\n",
+        )
+        violations = self.json(*replay, leaky, status=1)["violations"]
+        [leak] = [each for each in violations if each["invariant"] == "no-leak"]
+        self.assertIn(f"still holds {2 << 20} bytes", leak["message"])
 
     def test_a_subject_without_them_has_them_skipped(self):
         out, _ = self.vmmref(
