@@ -12,6 +12,23 @@ BUILD = Path(os.environ["VMMREF"]).resolve().parent
 SCENARIOS = BUILD / "tests" / "shim" / "shim_scenarios"
 ANSWERS = BUILD / "tests" / "shim" / "shim_answers"
 MIB = 1 << 20
+# Copies from pageable memory, perhaps waits, and then reads the bytes on a non-blocking stream.
+UPLOAD = """
+import sys
+from ctypes import CDLL, byref, c_size_t, c_uint64
+cuda, size = CDLL("libcuda.so.1"), c_size_t(8)
+context, stream, block, word = (c_uint64() for _ in range(4))
+cuda.cuInit(0)
+cuda.cuDevicePrimaryCtxRetain(byref(context), 0)
+cuda.cuCtxSetCurrent(context)
+cuda.cuStreamCreate(byref(stream), 1)
+cuda.cuMemAlloc_v2(byref(block), size)
+cuda.cuMemcpyHtoD_v2(block, byref(word), size)
+if "wait" in sys.argv: cuda.cuStreamSynchronize(None)
+cuda.cuMemcpyDtoHAsync_v2(byref(word), block, size, stream)
+cuda.cuStreamDestroy_v2(stream)
+cuda.cuMemFree_v2(block)
+"""
 
 
 class Run(CommandTest):
@@ -178,6 +195,11 @@ class StandIns(CommandTest):
         self.assertEqual(out.splitlines(), expected.splitlines())
         self.assertIn("exited with status 0", err)
         self.assertNotIn("not modelled", err)
+
+    def test_a_copy_from_pageable_memory_has_not_arrived_when_it_returns(self):
+        run = ("run", "--json", "--", sys.executable, "-Sc", UPLOAD)
+        self.vmmref(*run, "wait")
+        self.assertEqual(len(json.loads(self.vmmref(*run, status=1)[0])["races"]), 1)
 
     def test_they_export_nvidias_names_and_versions_and_nothing_else(self):
         if not shutil.which("nm"):

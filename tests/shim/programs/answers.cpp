@@ -13,6 +13,7 @@
 namespace {
 
 constexpr std::size_t kPage = 2 << 20;
+constexpr std::size_t kLarge = std::size_t{16} << 30;
 constexpr CUmemLocation kDevice{CU_MEM_LOCATION_TYPE_DEVICE, 0};
 
 void* pointer(CUdeviceptr address) {
@@ -260,8 +261,63 @@ void copies() {
   ASK(cuMemFree(address));
 }
 
+/// Which calls wait for earlier work. That work takes tens of milliseconds.
+void waits() {
+  CUdeviceptr large = 0;
+  CUdeviceptr cell = 0;
+  CUstream blocking = nullptr;
+  CUstream non_blocking = nullptr;
+  CUevent earlier = nullptr;
+  void* host = nullptr;
+  std::uint32_t pageable = 7;
+  ASK(cuMemAlloc(&large, kLarge));
+  ASK(cuMemAlloc(&cell, sizeof pageable));
+  ASK(cuMemAllocHost(&host, 1));
+  ASK(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+  ASK(cuStreamCreate(&non_blocking, CU_STREAM_NON_BLOCKING));
+  ASK(cuEventCreate(&earlier, CU_EVENT_DISABLE_TIMING));
+  const auto pinned_byte = reinterpret_cast<CUdeviceptr>(host);
+  const auto keep_busy = [&](CUstream stream) {
+    for (int round = 0; round < 8; ++round) cuMemsetD8Async(large, 9, kLarge, stream);
+    return cuEventRecord(earlier, stream);
+  };
+
+  ASK(keep_busy(nullptr));
+  ASK(cuMemcpyHtoD(cell, &pageable, sizeof pageable));
+  ASK(cuEventQuery(earlier));
+  pageable = 0;
+  ASK(cuMemcpyDtoH(&pageable, cell, sizeof pageable));
+  ASK(pageable);
+
+  ASK(keep_busy(non_blocking));
+  ASK(cuMemcpyDtoHAsync(&pageable, large, sizeof pageable, non_blocking));
+  ASK(pageable == 0x09090909);
+  ASK(cuEventQuery(earlier));
+
+  ASK(keep_busy(non_blocking));
+  ASK(cuStreamWaitEvent(nullptr, earlier, 0));
+  ASK(cuMemsetD8Async(cell, 0, 1, blocking));
+  ASK(cuStreamSynchronize(blocking));
+  ASK(cuEventQuery(earlier));
+
+  // The first use of a call may wait for reasons of its own.
+  ASK(cuMemsetD8(pinned_byte, 1, 1));
+  ASK(keep_busy(nullptr));
+  ASK(cuMemsetD8Async(pinned_byte, 2, 1, nullptr));
+  ASK(cuEventQuery(earlier));
+  ASK(cuMemsetD8(pinned_byte, 3, 1));
+  ASK(*static_cast<const char*>(host));
+  ASK(cuEventQuery(earlier));
+
+  ASK(cuEventDestroy(earlier));
+  ASK(cuStreamDestroy(non_blocking));
+  ASK(cuStreamDestroy(blocking));
+  ASK(cuMemFreeHost(host));
+  ASK(cuMemFree(cell));
+  ASK(cuMemFree(large));
+}
+
 void streams_and_events() {
-  constexpr std::size_t kLarge = std::size_t{16} << 30;
   cudaStream_t stream = nullptr;
   cudaEvent_t timed = nullptr;
   cudaEvent_t untimed = nullptr;
@@ -298,11 +354,12 @@ void streams_and_events() {
 }
 
 void entry_points() {
-  void* function = nullptr;
+  void* function = &function;
   CUdriverProcAddressQueryResult status{};
   cudaDriverEntryPointQueryResult found{};
   ASK(cuGetProcAddress("cuNothing", &function, 12000, 0, &status));
   ASK(status);
+  ASK(function == nullptr);
   ASK(cudaGetDriverEntryPointByVersion("cuNothing", &function, 12000, 0, &found));
   ASK(found);
   ASK(cuGetProcAddress("cuMemAlloc_v2", &function, 12000, 0, &status));
@@ -326,5 +383,6 @@ int main() {
   stream_ordered();
   virtual_memory();
   copies();
+  waits();
   streams_and_events();
 }
