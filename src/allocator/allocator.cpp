@@ -56,6 +56,17 @@ Status wrong(const Device& own, Handle handle, const char* what) {
   return {};
 }
 
+/// Comes after a free, without a lock. An empty device has addresses to give to the others.
+[[gnu::always_inline]] inline Status wake_starved(Status freed, const Device::All& all) {
+  if (!freed.ok() || all[0]->starved == 0) [[likely]]
+    return freed;
+  for (const auto& device : all) {
+    const Lock lock(device->mutex);
+    device->wake_waiters();
+  }
+  return freed;
+}
+
 /// Adds `pins`, which is 1, 0 or -1, and gives the address.
 Expected<Address> add_pins(Device& own, Handle handle, int pins) {
   if (handle.id == 0) return Address{0};
@@ -122,7 +133,7 @@ Expected<Handle> Allocator::allocate_movable(const Request& request) {
 }
 
 Status Allocator::free(Address address, int device) {
-  return on(device, [&](Device& own, Lock&) -> Status {
+  const auto action = [&](Device& own, Lock&) -> Status {
     if (address == 0) return {};
     if (const Id id = own.heap.layout.blocks.entry(0, address - own.heap.backing.base)) [[likely]]
       return release(own, id, 0);
@@ -130,15 +141,17 @@ Status Allocator::free(Address address, int device) {
     if (id == 0 || own.heap.address(id) != address)
       return own.invalid("no live block starts at " + hex(address));
     return own.invalid("the block at " + hex(address) + " is movable; free it by its handle");
-  });
+  };
+  return wake_starved(on(device, action), devices_);
 }
 
 Status Allocator::free(Handle handle) {
-  return on(handle.device, [&](Device& own, Lock&) -> Status {
+  const auto action = [&](Device& own, Lock&) -> Status {
     if (handle.id == 0) return {};
     const Id id = own.heap.layout.blocks.entry(handle.id, 0);
     return id != 0 ? release(own, id, handle.id) : wrong(own, handle, " is not live");
-  });
+  };
+  return wake_starved(on(handle.device, action), devices_);
 }
 
 Expected<Address> Allocator::address(Handle handle) const {

@@ -167,8 +167,15 @@ Status DeviceAllocator::allocate_slowly(Lock& lock, const PlannedRequest& planne
   OomReport::Tried tried{context.config.remap && !heap.is_system,
                          context.config.native_compact && !heap.is_system};
 
+  bool is_starved = false;
+  const Finally fed{[&] {
+    if (is_starved) --all_[0]->starved;
+  }};
   for (;; ++context.stats.retries) {
     Attempt attempt = climb(lock, heap, planned);
+    if (attempt.outcome.kind == Outcome::Kind::no_addresses && !std::exchange(is_starved, true))
+      ++all_[0]->starved;
+    const std::uint64_t before_others = openings_;
     if (free_addresses(lock, attempt.outcome)) attempt = climb(lock, heap, planned);
     id = attempt.id;
     if (id != 0) return {};
@@ -190,7 +197,8 @@ Status DeviceAllocator::allocate_slowly(Lock& lock, const PlannedRequest& planne
     if (!wait_start) wait_start = now;
     if (now - *wait_start < timeout) {
       // The lock has been held since the last rung, so no free lies between it and this reading.
-      const std::uint64_t seen = openings_;
+      // One on another device may have come since that was looked at.
+      const std::uint64_t seen = is_starved ? before_others : openings_;
       clock.wait_until(changed_, lock, *wait_start + timeout, [&] { return openings_ != seen; });
       tried.waited_ms = std::chrono::duration_cast<milliseconds>(clock.now() - *wait_start).count();
       continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <set>
 
 #include "allocator/heap.h"
@@ -47,6 +48,8 @@ class DeviceAllocator {
   Expected<bool> fits(Lock& lock, std::span<const PlannedRequest> batch);
 
   std::mutex mutex;
+  /// Only the first device's is used: the requests, on any, that are short of addresses.
+  std::atomic<int> starved = 0;
   Heap heap;
 
  private:

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "program/operations.h"
 #include "program/text_file.h"
 #include "report/scope.h"
 #include "vmmref/text.h"
@@ -64,7 +65,8 @@ Stats total(const std::vector<Stats>& devices) {
 }
 
 std::string where(const Program& program, std::size_t op_index) {
-  if (op_index >= program.ops.size()) return "the end, with everything freed and trimmed";
+  if (op_index >= program.ops.size())
+    return has_threads(program) ? "the end" : "the end, with everything freed and trimmed";
   const std::string op = to_text(program.ops[op_index], program);
   if (op_index < program.lines.size())
     return fmt::format("line {} ({})", program.lines[op_index], op);

@@ -36,6 +36,7 @@ FURTHER_CHECKS = {
     "pool scopes",
     "pools that lend",
     "changes of settings",
+    "threads",
 }
 
 

@@ -50,7 +50,7 @@ struct Packer {
   /// Without the callbacks.
   void walk(RunOptions& o) {
     all(o.thorough, o.log_calls, o.close, o.stop_at_oom, o.patient, o.hasty, o.inquiry,
-        o.checked_ops, o.reuse_process, o.trace, o.first_detailed_step);
+        o.checked_ops, o.reuse_process, o.trace, o.first_detailed_step, o.patience);
   }
   void walk(Added& a) { all(a.op_index, a.op); }
   void walk(Remark& r) { all(r.op_index, r.message); }

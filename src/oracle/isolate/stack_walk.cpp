@@ -39,9 +39,9 @@ Module module_at(std::uintptr_t address) {
 
 bool is_runtime(std::string_view path) {
   constexpr std::array kStarts{
-      "libc.so",      "libpthread", "libstdc++", "libc++",        "libgcc_s",         "libunwind",
-      "ld-linux",     "linux-vdso", "libasan",   "libubsan",      "libclang_rt",      "libcuda.so",
-      "libcudart.so", "libffi",     "_ctypes.",  "libvmmref_gpu", "libvmmref_command"};
+      "libc.so",    "libpthread",   "libstdc++", "libc++",   "libgcc_s",      "libunwind",
+      "ld-linux",   "linux-vdso",   "libasan",   "libtsan",  "libubsan",      "libclang_rt",
+      "libcuda.so", "libcudart.so", "libffi",    "_ctypes.", "libvmmref_gpu", "libvmmref_command"};
   constexpr std::array kBindings{"/cuda/bindings/", "/cupy_backends/"};
   const std::string_view name = path.substr(path.rfind('/') + 1);
   return std::ranges::any_of(kStarts, [&](const char* start) { return name.starts_with(start); }) ||

@@ -22,6 +22,8 @@ struct OrdersMonitor final : Monitor {
                              (call.call == Call::create || call.call == Call::release ||
                               call.call == Call::allocate || call.call == Call::free);
     }
+    // A probe holds its block between two calls.
+    stint->moved_memory |= stint->was_served;
     if (!step.is_request()) return;
     stint->is_request = true;
     stint->was_served = step.placed();
@@ -39,7 +41,9 @@ struct OrdersMonitor final : Monitor {
     const std::vector<Stint> stints = std::exchange(app.stints, {});
     if (run.options.inquiry || std::ranges::any_of(stints, &Stint::is_disturbed)) return;
     for (std::size_t i = 0; i < stints.size(); ++i) {
-      if (!stints[i].is_in_doubt || run.result.rivalries.size() == kMostRequests) continue;
+      // One that was served in the end is the likelier fault, and far rarer.
+      const std::size_t most = kMostRequests * (stints[i].was_served ? 2 : 1);
+      if (!stints[i].is_in_doubt || run.result.rivalries.size() >= most) continue;
       Violation where = run.here();
       where.step = stints[i].step;
       run.result.rivalries.push_back({where, stints, i});
@@ -80,10 +84,14 @@ class Arbiter {
 
   /// While another call is taking or giving back memory, that is of use to nobody.
   bool met_memory_in_transit() const {
-    return std::ranges::any_of(stints_, [&](const Stint& other) {
-      return &other != &own_ && other.was_split && other.moved_memory &&
-             (own_.overslept_at == 0 || other.is_request);
+    const bool may_have = std::ranges::any_of(stints_, [&](const Stint& other) {
+      return &other != &own_ && other.was_split && other.moved_memory;
     });
+    if (!may_have || own_.overslept_at == 0) return may_have;
+    // That explains no long sleep if the request needed what was freed meanwhile.
+    std::vector<Stint> requests = rivals();
+    std::erase_if(requests, [](const Stint& each) { return !each.is_request; });
+    return !requests.empty() && is_served_in(requests);
   }
 
   bool is_served_if_made_again() const {
@@ -91,38 +99,53 @@ class Arbiter {
     Op again = program_.ops.at(own_.op_index);
     if (const auto* alloc = std::get_if<op::Alloc>(&again))
       again = op::Probe{alloc->bytes, alloc->device, alloc->stream, alloc->pool};
-    twin.ops.insert(twin.ops.end(), {op::Settle{}, op::Thread{own_.thread}, again});
+    twin.ops.insert(twin.ops.end(), {op::Thread{own_.thread}, again});
     return serves(twin, {twin.ops.size() - 1});
   }
 
   bool is_served_in_every_order() const {
-    std::vector<Stint> rivals = stints_;
-    if (own_.overslept_at != 0)
-      std::erase_if(rivals, [&](const Stint& each) { return each.end > own_.overslept_at; });
-    const auto moves_time = [&](const Stint& each) {
+    const std::vector<Stint> all = rivals();
+    const auto ends_work = [&](const Stint& each) {
       return std::holds_alternative<op::OnStream>(program_.ops.at(each.op_index));
     };
-    if (rivals.empty() || (own_.overslept_at != 0 && std::ranges::any_of(rivals, moves_time)))
+    if (all.empty() || (own_.overslept_at != 0 && std::ranges::any_of(all, ends_work)))
       return false;
-    return in_every_order(rivals, [&](std::vector<Stint> order) {
-      if (own_.overslept_at != 0) order.push_back(own_);
-      Program twin = up_to(stints_.front().op_index);
-      std::vector<std::size_t> requests;
-      for (const Stint& stint : order) {
-        if (stint.was_served || stint.op_index == own_.op_index)
-          requests.push_back(twin.ops.size() + 1);
-        // Nothing overlaps a `settle`.
-        twin.ops.insert(twin.ops.end(),
-                        {op::Thread{stint.thread}, program_.ops.at(stint.op_index), op::Settle{}});
-      }
-      return serves(twin, requests);
-    });
+    return in_every_order(all,
+                          [&](const std::vector<Stint>& order) { return is_served_in(order); });
   }
 
  private:
+  /// A request that has overslept comes after what had ended by then; and if it failed in the end,
+  /// after those too that had only tried, and may have changed something. Any other is among them.
+  std::vector<Stint> rivals() const {
+    std::vector<Stint> all = stints_;
+    std::erase_if(all, [&](const Stint& each) {
+      return own_.overslept_at != 0 &&
+             (each.op_index == own_.op_index ||
+              (own_.was_served ? each.end : each.begin) > own_.overslept_at);
+    });
+    return all;
+  }
+
+  /// Ours, and each other that was served.
+  bool is_served_in(std::vector<Stint> order) const {
+    if (own_.overslept_at != 0) order.push_back(own_);
+    Program twin = up_to(stints_.front().op_index);
+    std::vector<std::size_t> requests;
+    for (const Stint& stint : order) {
+      if (stint.was_served || stint.op_index == own_.op_index)
+        requests.push_back(twin.ops.size() + 1);
+      twin.ops.insert(twin.ops.end(),
+                      {op::Thread{stint.thread}, program_.ops.at(stint.op_index), op::Settle{}});
+    }
+    return serves(twin, requests);
+  }
+
+  /// Nothing overlaps the `settle` that ends it.
   Program up_to(std::size_t end) const {
     Program twin = program_;
     twin.ops.resize(end, op::Heal{});
+    twin.ops.emplace_back(op::Settle{});
     return twin;
   }
 

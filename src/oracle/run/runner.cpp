@@ -26,6 +26,7 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions
       excuses_(program, app_),
       inspector_(app_, options_.thorough),
       watched_{app_, excuses_, result_, options_, std::vector<Stats>(app_.devices.size())} {
+  if (app_.scheduler) app_.scheduler->spinning_patience = options_.patience / 2;
   if (app_.is_threaded) team_.emplace(app_);
   watched_.op_count = program.ops.size();
   watched_.add = [this](const auto& ops, const auto& go_on) { add(ops, go_on); };
@@ -85,7 +86,8 @@ bool Runner::attempt(const auto& action) {
   } catch (const Stopped&) {
     return false;
   } catch (const threads::Deadlock& deadlock) {
-    result_.add(here({Invariant::terminates, deadlock.text, 0, "deadlock"}));
+    result_.add(here(
+        {Invariant::terminates, deadlock.text, 0, deadlock.has_spinner ? "hang" : "deadlock"}));
     result_.stopped = app_.is_abandoned = true;
     return false;
   }

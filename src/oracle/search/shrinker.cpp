@@ -21,6 +21,14 @@ void erase_ops(Program& program, std::size_t begin, std::size_t end) {
                     program.ops.begin() + static_cast<std::ptrdiff_t>(end));
 }
 
+void number_threads_in_order(Program& program) {
+  std::map<int, int> numbers{{0, 0}};
+  for (Op& op : program.ops) {
+    if (auto* thread = std::get_if<op::Thread>(&op))
+      thread->number = numbers.try_emplace(thread->number, numbers.size()).first->second;
+  }
+}
+
 class Shrinker {
  public:
   Shrinker(Program program, const std::function<bool(const Program&)>& still_fails,
@@ -36,6 +44,7 @@ class Shrinker {
       progress |= simplify_everywhere();
       progress = progress || fold_allocations();
     }
+    attempt(number_threads_in_order);
     // Last, since a run that goes wrong on a large device can be slow.
     attempt([](Program& program) { program.capacity_bytes.reset(); });
     return best_;
@@ -189,7 +198,7 @@ class Shrinker {
     return merge_threads() || devices || streams;
   }
 
-  /// Gives one thread's operations to another with a lower number, or makes up the gaps in those.
+  /// Gives one thread's operations to another with a lower number.
   bool merge_threads() {
     std::set<int> numbers;
     for (const Op& op : best_.ops) {

@@ -24,10 +24,10 @@ using Kind = Wait::Kind;
 constexpr std::uint64_t kLongestTurn = 20'000;
 /// A shorter wait may be a poll, which needs no signal.
 constexpr Time kLongWait = 250ms;
-/// So often time may pass before what is waited for is given up. A spin takes as long to notice as
-/// many sleeps do.
+/// So often time may pass before what is waited for is given up.
 constexpr int kMostTimeOuts = 16'384;
-constexpr int kCostOfSpin = 128;
+/// How long it takes to notice a spin.
+constexpr Time kSpinTime = 1500us;
 /// Ours, because the C library would keep its own, and the process could then not be reset.
 constexpr std::size_t kStackBytes = 8 << 20;
 
@@ -75,20 +75,28 @@ Scheduler::Scheduler(Observer observer)
   self->set_inside(false);
 }
 
-Scheduler::~Scheduler() { threads_[0]->end(); }
+Scheduler::~Scheduler() {
+  threads_[0]->end();
+  if (processors_) sched_setaffinity(0, sizeof *processors_, &*processors_);
+}
+
+/// The turn passes twice as fast on one processor. New threads inherit it.
+void Scheduler::stay_on_this_processor() {
+  if (processors_ || sched_getaffinity(0, sizeof *processors_, &processors_.emplace()) != 0) return;
+  cpu_set_t one{};
+  CPU_SET(sched_getcpu(), &one);
+  sched_setaffinity(0, sizeof one, &one);
+}
 
 bool Scheduler::reaches_own_code() {
   static const bool reaches = [] {
     std::optional<Scheduler> scheduler;
     if (self == nullptr) scheduler.emplace(Observer{});
+    Thread& thread = *self;
+    thread.caller = nullptr;
     std::mutex mutex;
-    std::uint64_t signs = 0;
-    in_subject([&] {
-      const std::uint64_t before = self->progress;
-      const std::lock_guard lock(mutex);
-      signs = self->progress - before;
-    });
-    return signs != 0;
+    in_subject([&] { const std::lock_guard lock(mutex); });
+    return thread.caller != nullptr;
   }();
   return reaches;
 }
@@ -129,6 +137,7 @@ int Scheduler::spawn(const std::shared_ptr<Thread>& thread, const pthread_attr_t
 }
 
 Thread& Scheduler::start(int number, std::function<bool()> work) {
+  stay_on_this_processor();
   const auto thread = std::make_shared<Thread>();
   thread->number = number;
   thread->wait = Wait{.object = &thread->wait};
@@ -226,11 +235,13 @@ bool Scheduler::direct(const std::function<bool()>& is_done, Thread* first) {
   while (!is_done()) {
     if (Thread* next = next_to_run(first)) {
       self->lend_turn(*next);
-      if (++time_outs_ > 16 * kMostTimeOuts) return false;
+      if (++turns_ > 16 * kMostTimeOuts) return false;
       continue;
     }
     Thread* next = next_to_time_out();
-    if (time_outs_ > kMostTimeOuts || (next == nullptr && !has_strangers())) return false;
+    if (time_outs_ > kMostTimeOuts || spins_ * kSpinTime > spinning_patience ||
+        (next == nullptr && !has_strangers()))
+      return false;
     if (next == nullptr) {
       usleep(200);
       ++time_outs_;
@@ -242,8 +253,8 @@ bool Scheduler::direct(const std::function<bool()>& is_done, Thread* first) {
     if (wait.kind == Kind::signal && *wait.deadline - wait.since > kLongWait)
       next->overslept_at = stamp(), next->must_show_stack = true;
     // Any sleep may last longer than asked, and a loop of short ones then soon reaches its end.
-    time_outs_ += wait.kind == Kind::spin ? kCostOfSpin : 1;
-    const int excess = std::clamp(++sleeps_ - 16, 0, 32);
+    const int excess = std::clamp(++time_outs_ - 16, 0, 32);
+    spins_ += wait.kind == Kind::spin ? 1 : 0;
     now_ = std::max(now_, *wait.deadline) + (excess == 0 ? 0us : 1us * (std::int64_t{1} << excess));
     if (next == self) return true;
     self->lend_turn(*next);
@@ -251,7 +262,8 @@ bool Scheduler::direct(const std::function<bool()>& is_done, Thread* first) {
   return true;
 }
 
-std::string Scheduler::show_deadlock() {
+Deadlock Scheduler::show_deadlock() {
+  bool has_spinner = false;
   std::vector<std::string> parts;
   for (const auto& thread : threads_) {
     if (thread->has_ended || !thread->wait || thread->wait->kind == Kind::idle) continue;
@@ -265,15 +277,16 @@ std::string Scheduler::show_deadlock() {
                                       : holder == threads_.end()
                                           ? " that a thread held as it ended"
                                           : " that " + (*holder)->name() + " holds"));
+    has_spinner |= wait.kind == Kind::spin;
     thread->is_deadlocked = true;
     thread.get() == self ? observer_.on_stuck(*self) : self->lend_turn(*thread);
   }
-  return fmt::format("deadlock: {}", fmt::join(parts, "; "));
+  return {fmt::format("deadlock: {}", fmt::join(parts, "; ")), has_spinner};
 }
 
 void Scheduler::run_until(const std::function<bool()>& is_done, Thread* first) {
   expect_progress();
-  if (!direct(is_done, first)) throw Deadlock{show_deadlock()};
+  if (!direct(is_done, first)) throw show_deadlock();
 }
 
 void Scheduler::run_own_threads() {
@@ -379,7 +392,7 @@ void run_inside(void (*action)(const void*), const void* closure) {
   } const visit{thread};
   std::jmp_buf escape;
   // NOLINTNEXTLINE(cert-err52-cpp)
-  if (setjmp(escape) != 0) throw Deadlock{thread.scheduler->deadlock_};
+  if (setjmp(escape) != 0) throw Deadlock(thread.scheduler->deadlock_);
   thread.escape = &escape;
   thread.progress_at_turn = thread.progress;
   thread.set_inside(true);

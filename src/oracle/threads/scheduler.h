@@ -12,6 +12,8 @@ namespace vmmref::threads {
 /// No thread can go on. It is no std::exception, so that it does not pass for the subject's.
 struct Deadlock {
   std::string text;
+  /// Then it may only be computing for long.
+  bool has_spinner = false;
 };
 
 /// All of its functions are for the thread that has the turn.
@@ -41,6 +43,9 @@ class Scheduler {
   bool has_calls_under_way() const;
 
   // For the application.
+
+  /// For how long threads may spin, in real time, while it waits.
+  Time spinning_patience = std::chrono::seconds(1);
 
   /// A new thread, which is idle. Each time that it is woken and run, it calls `work`. It ends if
   /// that gives false, and `join` must follow.
@@ -77,14 +82,15 @@ class Scheduler {
  private:
   int spawn(const std::shared_ptr<Thread>& thread, const pthread_attr_t* attributes,
             std::function<void*()> body);
+  void stay_on_this_processor();
   void stop();
-  void expect_progress() { time_outs_ = sleeps_ = 0; }
+  void expect_progress() { turns_ = time_outs_ = spins_ = 0; }
   bool can_run(const Thread& thread) const;
   Thread* next_to_run(Thread* first);
   Thread* next_to_time_out() const;
   bool direct(const std::function<bool()>& is_done, Thread* first);
   bool has_strangers() const;
-  std::string show_deadlock();
+  Deadlock show_deadlock();
 
   Observer observer_;
   /// The main one first.
@@ -92,14 +98,16 @@ class Scheduler {
   std::size_t last_chosen_ = 0;
   int own_count_ = 0;
   std::uint64_t last_stamp_ = 0;
-  /// In the present wait of the application's: their cost, and how often time has passed.
+  /// Since the application began its present wait.
+  int turns_ = 0;
   int time_outs_ = 0;
-  int sleeps_ = 0;
+  int spins_ = 0;
   Time now_{};
   Time steady_start_;
   Time wall_start_;
   long threads_at_start_;
-  std::string deadlock_;
+  std::optional<cpu_set_t> processors_;
+  Deadlock deadlock_;
 
   friend void run_inside(void (*action)(const void*), const void* closure);
 };
