@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from mutate_faults import FAULTS
-from mutate_layers import Layer, Run, allocator_layers, monitor_layers, run
+from mutate_faults import FAULTS, THREAD_FAULTS
+from mutate_layers import Layer, Run, allocator_layers, monitor_layers, run, thread_layers
 from mutate_source import Mutant, from_fault, mechanical, silenced
 from mutate_tree import ALLOCATOR, MONITORS, ROOT, SetupError, Tree
 
@@ -30,10 +30,11 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, tree: Tree, check_seconds: int) -> None:
+    def __init__(self, tree: Tree, check_seconds: int, threads: bool = False) -> None:
         self.tree = tree
         tree.configure(coverage=False)
         layers = monitor_layers if tree.part == MONITORS else allocator_layers
+        layers = thread_layers if threads else layers
         self.layers = layers(tree.source, tree.binary, check_seconds)
         self.limit_seconds: dict[str, float] = {}
         for layer in self.layers:
@@ -100,6 +101,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="run only mutants whose names hold one of these")
     parser.add_argument("--monitors", action="store_true", help="in place of the allocator")
+    parser.add_argument("--threads", action="store_true", help="only its locks and notifications")
     parser.add_argument("--count", type=int, default=120, help="of mechanical mutants (120)")
     parser.add_argument("--seed", type=int, default=1, help="for drawing them (1)")
     parser.add_argument("--seconds", type=int, default=3, help="for `vmmref check` (3)")
@@ -118,17 +120,19 @@ def mutate(options: argparse.Namespace) -> bool:
     part = MONITORS if options.monitors else ALLOCATOR
     sources = part.sources()
     # Unlike the mechanical ones, all of these are run.
-    fixed = silenced(sources) if options.monitors else [from_fault(f, sources) for f in FAULTS]
+    faults = THREAD_FAULTS if options.threads else FAULTS
+    fixed = silenced(sources) if options.monitors else [from_fault(f, sources) for f in faults]
     fixed = list(filter(wanted, fixed))
-    drawn = list(filter(wanted, mechanical(sources, options.seed)))
+    drawn = [] if options.threads else list(filter(wanted, mechanical(sources, options.seed)))
     if not fixed and not drawn:
         raise SetupError(f"no mutant's name holds {' or '.join(options.names)}")
-    judge = Judge(Tree(options.folder, options.jobs, part), options.seconds)
+    judge = Judge(Tree(options.folder, options.jobs, part), options.seconds, options.threads)
     known = list(judge.verdicts(fixed, must_compile=True))
     sample = list(islice(judge.verdicts(drawn, must_compile=False), options.count))
     print(summary("silenced requires" if options.monitors else "known faults", known))
     print(summary(f"mechanical, drawn from {len(drawn)}", sample))
-    return targets_met([], sample, known) if options.monitors else targets_met(known, sample)
+    any_layer_will_do = options.monitors or options.threads
+    return targets_met([], sample, known) if any_layer_will_do else targets_met(known, sample)
 
 
 def main() -> int:

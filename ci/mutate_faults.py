@@ -211,3 +211,78 @@ FAULTS = (
         "Source::create_only",
     ),
 )
+
+DEVICE_LOCK = "const Lock lock(devices_.at(device)->mutex);\n  "
+# One for each lock and each notification, and for what depends on where a lock is let go.
+THREAD_FAULTS = (
+    Fault(
+        "calls-share-no-lock",
+        "allocator.cpp",
+        "Lock lock(devices_[device]->mutex);",
+        "std::mutex own; Lock lock(own);",
+    ),
+    Fault("stats-takes-no-lock", "allocator.cpp", DEVICE_LOCK + "return", "return"),
+    Fault("reset-peaks-takes-no-lock", "allocator.cpp", DEVICE_LOCK + "Stats&", "Stats&"),
+    Fault("snapshot-takes-no-lock", "allocator.cpp", DEVICE_LOCK + "devices_[", "devices_["),
+    Fault("waking-others-takes-no-lock", "allocator.cpp", "const Lock lock(device->mutex);", ""),
+    Fault(
+        "trimming-others-takes-no-lock",
+        "device.cpp",
+        "Lock own(device->mutex);",
+        "std::mutex none; Lock own(none);",
+    ),
+    Fault(
+        "no-lock-after-trimming-others",
+        "device.cpp",
+        "  lock.lock();\n  return true;",
+        "thread_local std::mutex none; lock = Lock(none); return true;",
+    ),
+    Fault(
+        "no-lock-after-a-wait-for-a-stream",
+        "device.cpp",
+        "if (lets_others_in) lock.lock();",
+        "thread_local std::mutex none; if (lets_others_in) lock = Lock(none);",
+    ),
+    Fault(
+        "no-lock-after-the-callback",
+        "device.cpp",
+        "callbacks_.on_oom(report);\n      lock.lock();",
+        "callbacks_.on_oom(report); thread_local std::mutex none; lock = Lock(none);",
+    ),
+    Fault("waiters-are-not-notified", "device.h", "changed_.notify_all();", ""),
+    Fault("one-waiter-is-notified", "device.h", "changed_.notify_all();", "changed_.notify_one();"),
+    Fault("the-end-of-a-wait-is-not-notified", "device.cpp", "changed_.notify_all();", ""),
+    Fault(
+        "a-free-wakes-nobody",
+        "allocator.cpp",
+        "address, handle);\n  own.wake_waiters();",
+        "address, handle);",
+    ),
+    Fault("an-unpin-wakes-nobody", "allocator.cpp", "if (pins < 0) own.wake_waiters();", ""),
+    Fault(
+        "a-trim-wakes-nobody",
+        "allocator.cpp",
+        "(Did::trim);\n    own.wake_waiters();",
+        "(Did::trim);",
+    ),
+    Fault("a-move-wakes-nobody", "device.cpp", "  wake_waiters();\n", ""),
+    Fault("an-empty-device-wakes-no-other", "allocator.cpp", "device->wake_waiters();", ""),
+    Fault(
+        "a-free-lands-before-the-wait",
+        "device.cpp",
+        "const std::uint64_t seen =",
+        "lock.unlock(); lock.lock(); @",
+    ),
+    Fault(
+        "a-stream-is-retired-under-a-wait",
+        "device.cpp",
+        "|| !awaited_.contains(stream);",
+        "|| true;",
+    ),
+    Fault(
+        "retiring-vouches-for-later-work",
+        "device.cpp",
+        "Progress{stream, last_before}",
+        "Progress{stream, heap.layout.lanes.last_ticket}",
+    ),
+)

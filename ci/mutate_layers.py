@@ -35,8 +35,8 @@ class Run:
     failure: str = ""
 
 
-def check_layer(binary: Path, seconds: int) -> Layer:
-    flags = ("--seed=1", f"--seconds={seconds}", "--out=found")
+def check_layer(binary: Path, seconds: int, *more_flags: str) -> Layer:
+    flags = ("--seed=1", f"--seconds={seconds}", "--out=found", *more_flags)
     return Layer("check", True, ("vmmref",), ((binary / "vmmref", "check", "reference", *flags),))
 
 
@@ -77,6 +77,14 @@ def allocator_layers(source: Path, binary: Path, check_seconds: int) -> list[Lay
         Layer("exhaustive", True, ("exhaust",), (tiny,)),
         programs_layer(source, binary),
         *(gtest_layer(binary, f"{name}_tests") for name in suites),
+    ]
+
+
+def thread_layers(source: Path, binary: Path, check_seconds: int) -> list[Layer]:
+    return [
+        check_layer(binary, check_seconds, "--claims=threads"),
+        programs_layer(source, binary),
+        gtest_layer(binary, "schedules_tests"),
     ]
 
 

@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "ci"))
 
 from coverage import gaps
 from mutate import Verdict, targets_met
-from mutate_faults import FAULTS, Fault
+from mutate_faults import FAULTS, THREAD_FAULTS, Fault
 from mutate_layers import Layer, Run, run
 from mutate_source import ALWAYS_HOLDS, changed_lines, from_fault, mechanical, silenced
 from mutate_tree import ALLOCATOR, MONITORS, ROOT, SetupError, Tree
@@ -28,7 +28,7 @@ def failure_of_scripts(*scripts: str, limit_seconds: float = 60) -> str:
 class KnownFaultsTest(unittest.TestCase):
     def test_each_still_applies_to_the_allocator(self) -> None:
         sources = ALLOCATOR.sources()
-        for fault in FAULTS:
+        for fault in FAULTS + THREAD_FAULTS:
             self.assertNotEqual(from_fault(fault, sources).text, sources[fault.file])
             if fault.program:
                 self.assertTrue((ROOT / "tests/programs" / fault.program).is_file())

@@ -32,11 +32,11 @@ TEST(Operations, EachIsDeclaredWithAVerbAndACodeOfItsOwn) {
   for (const Op& op : one_of_each_type(std::make_index_sequence<std::variant_size_v<Op>>())) {
     EXPECT_EQ(declaration_of(op).blank.index(), op.index());
   }
+  const std::set<std::string_view> uncoded{"expect", "configure", "thread", "read-stats"};
   std::set<std::string_view> verbs;
   for (const Declaration& declared : declarations()) {
     EXPECT_TRUE(verbs.insert(declared.verb).second) << declared.verb;
-    EXPECT_EQ(declared.code.has_value(), declared.verb != "expect" && declared.verb != "configure")
-        << declared.verb;
+    EXPECT_EQ(declared.code.has_value(), !uncoded.contains(declared.verb)) << declared.verb;
   }
 }
 
@@ -54,6 +54,8 @@ TEST(Operations, SimplerOnesDifferInOneField) {
   EXPECT_EQ(simpler_lines("trim\ntrim\nrepeat 8 last=2"),
             (Lines{"repeat 1 last=2", "repeat 4 last=2", "repeat 6 last=2", "repeat 7 last=2"}));
   EXPECT_EQ(simpler_lines("release-pool 2"), Lines{});
+  EXPECT_EQ(simpler_lines("thread 2 pause=2"),
+            (Lines{"thread 1 pause=2", "thread 2", "thread 2 pause=1"}));
 }
 
 TEST(Operations, SimplifyingEnds) {

@@ -1,4 +1,5 @@
-// Real threads and real time. The tsan preset runs these under ThreadSanitizer.
+// What no explored schedule shows: real time, waits that are only slow, and plain races. The tsan
+// preset runs these under ThreadSanitizer.
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -58,37 +59,6 @@ Stream new_stream(MockDriver& mock, int device) {
   return stream;
 }
 
-TEST(Threads, FourThatEachHoldNearlyAllMemoryAllSucceedAndAreWokenAtOnce) {
-  // The timeout is long so that a busy machine passes; a lost wake-up then shows in the time taken.
-  MockDriver mock;
-  RealTime driver(mock);
-  Allocator allocator(driver, settings("system_path:True,limit:1MiB,retry_timeout_ms:20000"));
-  const auto start = std::chrono::steady_clock::now();
-  on_threads(4, [&](int /*index*/) {
-    const Expected<Address> address = allocator.allocate({1 * MiB - 256});
-    ASSERT_TRUE(address.ok());
-    std::this_thread::sleep_for(40ms);
-    EXPECT_TRUE(allocator.free(address.value()).ok());
-  });
-  EXPECT_LT(std::chrono::steady_clock::now() - start, 10s);
-  EXPECT_EQ(allocator.stats().allocated_bytes.peak, 1 * MiB - 256);
-}
-
-TEST(Threads, AnUnpinWakesAWaiterAtOnce) {
-  MockDriver mock({.capacity_bytes = 2 * MiB});
-  RealTime driver(mock);
-  Allocator allocator(driver, settings("retry_timeout_ms:20000"));
-  const Address gap = allocator.allocate({512 * KiB}).value();
-  const Handle handle = allocator.allocate_movable({512 * KiB}).value();
-  ASSERT_TRUE(allocator.pin(handle).ok() && allocator.free(gap).ok());
-  auto waiter =
-      std::async(std::launch::async, [&] { return allocator.allocate({1536 * KiB}).ok(); });
-  EXPECT_EQ(waiter.wait_for(100ms), std::future_status::timeout);
-  ASSERT_TRUE(allocator.unpin(handle).ok());
-  EXPECT_EQ(waiter.wait_for(10s), std::future_status::ready);
-  EXPECT_TRUE(waiter.get());
-}
-
 TEST(Threads, AWaitEndsAtItsDeadline) {
   MockDriver mock({.capacity_bytes = 2 * MiB});
   RealTime driver(mock);
@@ -138,60 +108,6 @@ TEST(Threads, AFreeDuringTheWaitIsNotWaitedForIfTheFirstMadeRoom) {
   driver.finished.set_value();
   EXPECT_EQ(waiter.get().value(), a);
   EXPECT_FALSE(mock.is_finished(0, two));
-}
-
-/// Its first wait for a stream ends, and then takes long to return.
-class LateReturn : public SlowStream {
- public:
-  using SlowStream::SlowStream;
-  Result synchronize_stream(int device, Stream stream) override {
-    const Result result = next_.synchronize_stream(device, stream);
-    if (!std::exchange(has_waited_, true)) {
-      entered.set_value();
-      finished.get_future().wait();
-    }
-    return result;
-  }
-
- private:
-  bool has_waited_ = false;
-};
-
-TEST(Threads, RetiringTheLegacyStreamVouchesForNoWorkThatCameAfterItsWait) {
-  MockDriver mock;
-  LateReturn driver(mock);
-  Allocator allocator(driver, {});
-  const Stream other = new_stream(mock, 0);
-  const Address own = allocator.allocate({2 * MiB}).value();
-  const Address recorded = allocator.allocate({2 * MiB, other}).value();
-  auto retiring =
-      std::async(std::launch::async, [&] { return allocator.retire_stream(Stream::legacy).ok(); });
-  driver.entered.get_future().wait();
-  EXPECT_TRUE(allocator.record_stream(recorded, Stream::legacy).ok());
-  EXPECT_EQ(mock.fill(0, own, 4 * MiB, Tag{1}, Stream::legacy), Result::success);
-  EXPECT_TRUE(allocator.free(own).ok());
-  driver.finished.set_value();
-  ASSERT_TRUE(retiring.get() && allocator.free(recorded).ok());
-  EXPECT_EQ(allocator.allocate({2 * MiB, other}).value(), own + 4 * MiB);
-}
-
-TEST(Threads, RetiringAStreamOutwaitsAThreadThatIsWaitingForIt) {
-  MockDriver mock;
-  SlowStream driver(mock);
-  Allocator allocator(driver, {});
-  const Stream stream = new_stream(mock, 0);
-  ASSERT_TRUE(allocator.free(allocator.allocate({1, stream}).value()).ok());
-  auto compactor = std::async(std::launch::async, [&] { return allocator.compact().ok(); });
-  driver.entered.get_future().wait();
-  auto owner = std::async(std::launch::async, [&] {
-    return allocator.retire_stream(stream).ok() &&
-           mock.destroy_stream(0, stream) == Result::success;
-  });
-  EXPECT_EQ(owner.wait_for(100ms), std::future_status::timeout);
-  EXPECT_TRUE(allocator.retire_stream(new_stream(mock, 0)).ok());
-  driver.finished.set_value();
-  EXPECT_TRUE(compactor.get() && owner.get());
-  EXPECT_TRUE(mock.take_notes().empty());
 }
 
 /// Allocates, writes, checks and frees at random, as one of several threads of an application.
