@@ -2,7 +2,8 @@
 """Runs a program on a real GPU, through PyTorch's Python API, and prints what goes wrong.
 
 Neither vmmref's mock nor its checks are involved, so this tells a real fault from a false alarm.
-Ballast makes the device as small as the program's. It uses one device. A program with `fail` lines
+Ballast makes the device as small as the program's. It uses one device, and cannot pause a
+thread. A program with `fail` lines
 is run under `vmmref run --driver cuda`, which counts calls from the start, and not from that line.
 
 Usage: findings/on_gpu.py PROGRAM [LIBRARY]
@@ -17,6 +18,7 @@ import importlib
 import os
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
@@ -199,6 +201,8 @@ class Device:
                 self.pools[words[1]] = self.cuda.MemPool()
             self.scopes.append(self.cuda.use_mem_pool(self.pools[words[1]]))
             self.scopes[-1].__enter__()
+        elif verb == "lend-pool":
+            self.pools[words[1]] = self.cuda.MemPool(use_on_oom=True)
         elif verb == "leave-pool":
             self.scopes.pop().__exit__(None, None, None)
         elif verb == "capture":
@@ -234,9 +238,17 @@ class Device:
                 violation("ordered", f"{wrong} bytes of {name} were overwritten")
 
     def run(self, operations: list[list[str]]) -> None:
+        threads: dict[str, ThreadPoolExecutor] = {}
+        current = "0"
         for index, words in enumerate(operations):
             print(" ".join(words), flush=True)
-            self.step(words, index % 255 + 1, ["free", *words[1:2]] in operations[index:])
+            step = (words, index % 255 + 1, ["free", *words[1:2]] in operations[index:])
+            if words[0] == "thread" and len(words) == 2:
+                current = words[1]
+            elif current == "0":
+                self.step(*step)
+            else:
+                threads.setdefault(current, ThreadPoolExecutor(1)).submit(self.step, *step).result()
         if self.capture:
             self.further_step(["end-capture"])
         while self.scopes:
@@ -259,7 +271,7 @@ def address_space() -> int:
 def main(path: str, library: str | None = None) -> None:
     lines = [line.partition("#")[0].split() for line in Path(path).read_text().splitlines()]
     settings = {"vmmref-program": "", "capacity": "80GiB", "config": ""}
-    settings |= dict.fromkeys(("driver", "limits", "expect"), "")
+    settings |= dict.fromkeys(("driver", "limits", "claims", "expect"), "")
     settings |= {line[0]: "".join(line[1:]) for line in lines if line and line[0] in settings}
     operations: list[list[str]] = []
     for line in lines:
