@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <sys/personality.h>
 #include <sys/utsname.h>
 
 #include <optional>
@@ -113,6 +114,15 @@ std::optional<fs::path> runtime_to_preload(const fs::path& library, const Saniti
     throw refuse(
         fmt::format("whose runtime {} cannot be preloaded from a path with a space or a "
                     "colon: name a link to it in LD_PRELOAD",
+                    runtime->string()));
+  }
+  if (sanitizer.prefix != "__tsan_") return runtime;
+  // Older runtimes cannot cope with the random addresses of newer kernels. The restart inherits
+  // this.
+  personality(ADDR_NO_RANDOMIZE);
+  if (!run_to_end({"true"}, {"LD_PRELOAD=" + runtime->string()}).succeeded) {
+    throw refuse(
+        fmt::format("whose runtime {} fails in any program that preloads it: build with g++",
                     runtime->string()));
   }
   return runtime;

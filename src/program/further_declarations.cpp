@@ -148,7 +148,11 @@ void declare_threads(std::vector<Declaration>& rows) {
                               .shrink = Shrink::halve,
                               .least = 1,
                               .most = 1'000'000}},
-                  .need = {"threads", kThreadsNeed}});
+                  .need = {"threads", kThreadsNeed},
+                  .refusal = [](const Op& op, const Preceding& /*before*/) -> std::string {
+                    const auto& thread = std::get<op::Thread>(op);
+                    return thread.number == 0 && thread.pause ? "the main thread cannot pause" : "";
+                  }});
   rows.push_back({.verb = "read-stats",
                   .blank = op::ReadStats{},
                   .fields = {device(at<&op::ReadStats::device>)},

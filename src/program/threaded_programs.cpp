@@ -76,6 +76,8 @@ Program generate_threaded_program(Choices& choices, std::size_t length, const Pr
   Schedule schedule(choices, is_crowd);
   const std::size_t prelude = is_crowd ? 4 : choices.below(length / 3 + 1);
   const bool reads = choices.one_in(3);
+  // Small requests of one kind share a segment, and so meet in the same books.
+  const bool are_alike = !is_crowd && choices.one_in(3);
   LiveBlocks live;
   for (std::size_t i = 0; i < length; ++i) {
     if (i >= prelude) schedule.add_to(program.ops);
@@ -84,6 +86,8 @@ Program generate_threaded_program(Choices& choices, std::size_t length, const Pr
       op = op::Alloc{live.next_id(), share, 0, 0, !profile.library && choices.one_in(2)};
     if (auto* alloc = std::get_if<op::Alloc>(&op); alloc && is_crowd && i >= prelude)
       alloc->bytes = share * choices.among(std::array<Bytes, 4>{1, 1, 2, 3}), alloc->device = 0;
+    if (auto* alloc = std::get_if<op::Alloc>(&op); alloc && are_alike)
+      *alloc = {alloc->block, 256, 0, 0, alloc->movable};
     if (auto* free = std::get_if<op::Free>(&op); free && free->when == op::Free::When::later)
       *free = {free->block};
     live.append(std::move(op), program);

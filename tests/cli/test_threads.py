@@ -102,6 +102,12 @@ CORRECT = {
         "  std::thread([] {\n    for (;; usleep(5000))\n"
         "      caches[0].trim();\n  }).detach();\n  return 0;\n}\n",
     ),
+    "a thread of its own waits for input": (
+        "}  // namespace\n",
+        "}  // namespace\nint vmmref_subject_init(const char*) {\n  static int ends[2];\n"
+        "  std::thread([] { for (char c; read(ends[0], &c, 1) != 0;) {} }).detach();\n"
+        "  return pipe(ends);\n}\n",
+    ),
     "it frees on a new thread": (
         "  caches.at(device).free(pointer);",
         "  std::async(std::launch::async, [=] { caches.at(device).free(pointer); }).get();",
@@ -189,6 +195,13 @@ class Libraries(CommandTest):
         subject = self.subject("kPatience{10}", "kPatience{100000}")
         program = self.program("capacity 2MiB\nalloc a 4MiB\nexpect oom")
         self.vmmref("replay", program, "--subject", subject)
+
+    def test_what_another_thread_is_given_is_no_retry(self):
+        subject = self.subject(
+            "  if (bytes == 0 ||", "  if (!scopes[device].empty() || bytes == 0 ||"
+        )
+        text = "thread 1 pause=1\ntrim\nenter-pool 1\nalloc a 1\nthread 2\nalloc b 1"
+        self.vmmref("replay", self.program(text), "--subject", subject)
 
     def test_only_a_subject_that_claims_threads_gets_them(self):
         subject = self.subject('return "threads"', 'return ""', "kPatience{10}", "kPatience{0}")

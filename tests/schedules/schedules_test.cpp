@@ -14,10 +14,10 @@ class Schedules : public testing::Test {
     if (!threads::Scheduler::reaches_own_code()) GTEST_SKIP() << "a sanitizer is linked in";
   }
 
-  /// Runs the program with each number from 1 in place of each @, until that pauses nothing more.
+  /// Runs the program with each number in place of its @, up to more than its calls have points.
   static void expect_to_pass_with_any_pause(const std::string& body) {
     std::uint64_t switches = 0;
-    for (int pause = 1; pause <= 64; ++pause) {
+    for (int pause = 1; pause <= 256; ++pause) {
       std::string text = "vmmref-program 1\n" + body;
       text.replace(text.find('@'), 1, std::to_string(pause));
       const RunResult result = run_program(parse_program(text));
@@ -77,10 +77,30 @@ TEST_F(Schedules, AnUnpinWakesAWaiter) {
       "thread 0\nprobe 0\nexpect ok requested=2MiB waited_ms=0");
 }
 
+TEST_F(Schedules, ATrimWakesAWaiter) {
+  expect_to_pass_with_any_pause(
+      "capacity 6MiB\nconfig retry_timeout_ms:10000,remap:False\n"
+      "alloc a 2MiB\nalloc b 256\nfree a\nthread 1 pause=@\nalloc c 4MiB\nthread 2\ntrim\n"
+      "thread 0\nprobe 0\nexpect ok requested>=4MiB waited_ms=0");
+}
+
+TEST_F(Schedules, ACompactionWakesAWaiter) {
+  expect_to_pass_with_any_pause(
+      "capacity 2MiB\nconfig retry_timeout_ms:10000,native_compact:False\n"
+      "alloc gap 512KiB\nalloc a 512KiB movable\nfree gap\n"
+      "thread 1 pause=@\nalloc b 1536KiB\nthread 2\ncompact\n"
+      "thread 0\nprobe 0\nexpect ok requested=2MiB waited_ms=0");
+}
+
+TEST_F(Schedules, RetiringAStreamOutwaitsAThreadThatIsWaitingForIt) {
+  expect_to_pass_with_any_pause(
+      "probe 1 stream=1\nthread 1 pause=@\ntrim\nthread 2\nretire stream=1");
+}
+
 TEST_F(Schedules, RetiringTheLegacyStreamVouchesForNoWorkThatCameAfterItsWait) {
   expect_to_pass_with_any_pause(
-      "alloc a 2MiB\nthread 1 pause=@\nretire stream=0\nthread 2\ntrim\nfree a\nalloc b 2MiB "
-      "stream=1");
+      "alloc a 2MiB\nthread 1 pause=@\nretire stream=0\nthread 2\nuse a\nfree a\n"
+      "thread 0\nalloc b 2MiB stream=1");
 }
 
 TEST_F(Schedules, AWaitThatNobodyEndsTakesItsWholeTime) {

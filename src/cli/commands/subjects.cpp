@@ -1,7 +1,5 @@
 #include "cli/commands/subjects.h"
 
-#include <sys/personality.h>
-
 #include <filesystem>
 #include <fstream>
 
@@ -31,8 +29,6 @@ namespace {
   std::string word;
   if (!words.empty()) std::getline(command_line, word, '\0');
   while (std::getline(command_line, word, '\0')) words.push_back(word);
-  // Older runtimes of ThreadSanitizer cannot cope with the random addresses of newer kernels.
-  if (!environment_variable("TSAN_OPTIONS").empty()) personality(ADDR_NO_RANDOMIZE);
   replace_process(program, words);
 }
 

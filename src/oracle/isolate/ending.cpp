@@ -38,8 +38,8 @@ std::string racing_accesses(std::string_view report) {
     const std::string_view line = trim_space(take_line(report));
     if (line.find(" of size ") != line.npos && line.find(" by ") != line.npos) {
       access = line.substr(0, line.find(" of size "));
-    } else if (!access.empty() && line.starts_with('#') && line.find("tsan") == line.npos &&
-               line.find("/include/c++/") == line.npos) {
+    } else if (!access.empty() && line.starts_with('#') && line.find("(libtsan") == line.npos &&
+               line.find("(libclang_rt") == line.npos && line.find("/include/c++/") == line.npos) {
       const std::string_view frame = line.substr(0, line.rfind(" (")).substr(line.find(' ') + 1);
       text += fmt::format("{} {} in {}", text.empty() ? ":" : ";",
                           lower_case(std::exchange(access, {})), printable(frame.substr(0, 300)));
@@ -68,11 +68,12 @@ Violation death(const Heard& heard, const Journal& journal) {
   const std::string gist = fmt::format("{:04x}", digest<boost::crc_16_type>(words, is_lasting));
   // Near null, an address is the offset of a field.
   const bool near_null = journal.fault_address < 4 * KiB;
-  violation.signature += signal == 0         ? "-exit-" + gist
-                         : signal == SIGABRT ? "-abort-" + gist
-                         : signal != SIGSEGV ? fmt::format("-signal-{}", signal)
-                         : near_null         ? fmt::format("-null-{:x}", journal.fault_address)
-                                             : "-wild";
+  violation.signature += violation.way == "race" ? "-" + gist
+                         : signal == 0           ? "-exit-" + gist
+                         : signal == SIGABRT     ? "-abort-" + gist
+                         : signal != SIGSEGV     ? fmt::format("-signal-{}", signal)
+                         : near_null             ? fmt::format("-null-{:x}", journal.fault_address)
+                                                 : "-wild";
   if (journal.fault_address == Journal::kNoAddress)
     violation.message += "; it followed a pointer that is no address, as one in freed memory is";
   const bool said_why = signal == 0 || signal == SIGABRT;

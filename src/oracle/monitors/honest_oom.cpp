@@ -8,6 +8,9 @@ struct HonestOomMonitor final : Monitor {
   using Monitor::Monitor;
 
   void after(const Step& step) override {
+    // Another thread has other scopes, and may have a cache of its own.
+    if (thread_ != Interpreter::thread()) refused_.reset();
+    thread_ = Interpreter::thread();
     const std::optional<op::Probe> refused = std::exchange(refused_, {});
     if (step.kind == Step::Kind::trim && !step.faulted && refused &&
         refused->device == step.device()) {
@@ -59,6 +62,7 @@ struct HonestOomMonitor final : Monitor {
   std::uint64_t refusing_step_ = 0;
   std::string reason_;
   bool trimmed_ = false;
+  int thread_ = 0;
 };
 
 std::unique_ptr<Monitor> watch_honest_oom(Watched& run, Invariant invariant) {

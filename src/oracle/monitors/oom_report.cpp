@@ -1,7 +1,6 @@
 // `oom-report`, from outside: after a failed request, the free space that is given is possible, and
 // its largest block is the largest.
 #include "oracle/monitors/monitor.h"
-#include "program/operations.h"
 
 namespace vmmref {
 
@@ -10,7 +9,8 @@ struct OomReportMonitor final : Monitor {
 
   void after(const Step& step) override {
     const std::optional<op::Probe> larger = std::exchange(larger_, {});
-    if (step.placed() && step.block->asked == larger) check_was_not_free(step);
+    if (step.placed() && step.block->asked == larger && thread_ == Interpreter::thread())
+      check_was_not_free(step);
     if (!step.refused() || mock.is_lost(step.device())) return;
     std::optional<FreeSpace> claimed;
     try {
@@ -36,14 +36,11 @@ struct OomReportMonitor final : Monitor {
 
     // A report may leave out a pool for small blocks, which could serve a small request.
     if (!step.moved() && largest < MockDriver::kGranularityBytes) return;
+    thread_ = Interpreter::thread();
     refusing_step_ = run.steps;
     larger_ = step.block->asked;
     larger_->bytes = largest + 1;
     has_waited_ = step.moved() && !step.faulted;
-  }
-
-  void done(const Op& op) override {
-    if (is_switch(op)) larger_.reset();
   }
 
   std::vector<Op> inquiry() override {
@@ -69,6 +66,7 @@ struct OomReportMonitor final : Monitor {
   std::optional<op::Probe> larger_;
   std::uint64_t refusing_step_ = 0;
   bool has_waited_ = false;
+  int thread_ = 0;
 };
 
 std::unique_ptr<Monitor> watch_oom_report(Watched& run, Invariant invariant) {

@@ -26,7 +26,9 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions
       excuses_(program, app_),
       inspector_(app_, options_.thorough),
       watched_{app_, excuses_, result_, options_, std::vector<Stats>(app_.devices.size())} {
-  if (app_.scheduler) app_.scheduler->spinning_patience = options_.patience / 2;
+  if (app_.scheduler)
+    app_.scheduler->spinning_patience =
+        std::min(options_.patience / 2, std::chrono::milliseconds(1000));
   if (app_.is_threaded) team_.emplace(app_);
   watched_.op_count = program.ops.size();
   watched_.add = [this](const auto& ops, const auto& go_on) { add(ops, go_on); };

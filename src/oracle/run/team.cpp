@@ -18,9 +18,10 @@ Field::Value block_in(const Op& op) {
 
 std::uint64_t pool_in(const Op& op) { return value_of(op, Field::Type::pool).value_or(0); }
 
+/// The legacy stream lives on.
 bool retires(const Op& op) {
   const auto* on = std::get_if<op::OnStream>(&op);
-  return on != nullptr && on->action == op::OnStream::Action::retire;
+  return on != nullptr && on->action == op::OnStream::Action::retire && on->stream != 0;
 }
 
 /// Whether an application would not let the two overlap, whichever is first.

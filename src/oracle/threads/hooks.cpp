@@ -1,7 +1,10 @@
 // What the C library's locks, waits, sleeps and clocks do for a thread that is in the subject. A
 // lock stays the real one, and is only tried, so that sanitizers and other threads still see it.
+#include <fcntl.h>
 #include <linux/futex.h>
+#include <poll.h>
 #include <semaphore.h>
+#include <sys/epoll.h>
 #include <sys/select.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -211,7 +214,7 @@ long system_call(long number, std::uint32_t* word, long command, long value, con
   return scheduler().wait({Kind::signal, "a futex", word, deadline}) ? 0 : (errno = ETIMEDOUT, -1);
 }
 
-// Time.
+// Sleeps.
 
 int sleep_until(Time deadline) {
   point();
@@ -229,10 +232,46 @@ int sleep_us(useconds_t delay) { return sleep_until(scheduler().now() + delay * 
 unsigned sleep_s(unsigned delay) { return sleep_until(scheduler().now() + delay * 1s); }
 int give_way() { return sleep_us(1); }
 
+// Descriptors. One of the subject's own threads may wait on one all its life, so it polls instead.
+
+/// `ask` does not wait, and gives 0 if nothing is ready.
+int poll_until(std::optional<Time> deadline, const std::function<int()>& ask) {
+  for (;;) {
+    scheduler().tick();
+    const int ready = ask();
+    if (ready != 0 || (deadline && scheduler().now() >= *deadline)) return ready;
+    scheduler().wait(
+        {.kind = Kind::descriptor, .deadline = deadline.value_or(scheduler().now() + 1ms)});
+  }
+}
+
+std::optional<Time> after_ms(int delay) {
+  return delay >= 0 ? std::optional(scheduler().now() + delay * 1ms) : std::nullopt;
+}
+
+int poll_among(pollfd* list, nfds_t count, int delay_ms) {
+  if (count == 0 && delay_ms > 0) return sleep_until(after_ms(delay_ms).value());
+  if (!self->is_own) return real<poll_among>(list, count, delay_ms);
+  return poll_until(after_ms(delay_ms), [&] { return real<poll_among>(list, count, 0); });
+}
+
+int poll_set(int set, epoll_event* events, int most, int delay_ms) {
+  if (!self->is_own) return real<poll_set>(set, events, most, delay_ms);
+  return poll_until(after_ms(delay_ms), [&] { return real<poll_set>(set, events, most, 0); });
+}
+
 int select_among(int count, fd_set* in, fd_set* out, fd_set* odd, timeval* delay) {
   if (count != 0 || delay == nullptr) return real<select_among>(count, in, out, odd, delay);
   return sleep_until(after({delay->tv_sec, delay->tv_usec * 1000}));
 }
+
+ssize_t read_from(int descriptor, void* data, std::size_t bytes) {
+  pollfd input{descriptor, POLLIN, 0};
+  if (self->is_own && (fcntl(descriptor, F_GETFL) & O_NONBLOCK) == 0) poll_among(&input, 1, -1);
+  return real<read_from>(descriptor, data, bytes);
+}
+
+// Clocks.
 
 int read_clock(clockid_t clock, timespec* time) {
   const bool is_wall = clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE;
@@ -311,6 +350,9 @@ std::span<const Hook> hooks() {
       hook<sleep_us>("usleep"),
       hook<sleep_s>("sleep"),
       hook<give_way>("sched_yield"),
+      hook<poll_among>("poll"),
+      hook<poll_set>("epoll_wait"),
+      hook<read_from>("read"),
       hook<select_among>("select"),
       hook<read_clock>("clock_gettime"),
       hook<time_of_day>("gettimeofday"),

@@ -26,8 +26,8 @@ constexpr std::uint64_t kLongestTurn = 20'000;
 constexpr Time kLongWait = 250ms;
 /// So often time may pass before what is waited for is given up.
 constexpr int kMostTimeOuts = 16'384;
-/// How long it takes to notice a spin.
-constexpr Time kSpinTime = 1500us;
+/// It takes at least so long to notice a spin.
+constexpr Time kLeastSpin = 1500us;
 /// Ours, because the C library would keep its own, and the process could then not be reset.
 constexpr std::size_t kStackBytes = 8 << 20;
 
@@ -37,9 +37,9 @@ long count_threads() {
   return static_cast<long>(folder.st_nlink);
 }
 
-bool is_polling(const Thread& thread) {
-  return thread.wait && (thread.wait->kind == Kind::sleep || thread.wait->kind == Kind::spin);
-}
+bool is_polling(const Thread& thread) { return thread.wait && thread.wait->kind >= Kind::sleep; }
+
+Time processor_time() { return std::clock() * 1us; }
 
 /// A thread ends after the subject's thread-local objects, whose destructors have run by the
 /// second time that those of keys do.
@@ -239,7 +239,7 @@ bool Scheduler::direct(const std::function<bool()>& is_done, Thread* first) {
       continue;
     }
     Thread* next = next_to_time_out();
-    if (time_outs_ > kMostTimeOuts || spins_ * kSpinTime > spinning_patience ||
+    if (time_outs_ > kMostTimeOuts || spun_ > spinning_patience ||
         (next == nullptr && !has_strangers()))
       return false;
     if (next == nullptr) {
@@ -254,10 +254,14 @@ bool Scheduler::direct(const std::function<bool()>& is_done, Thread* first) {
       next->overslept_at = stamp(), next->must_show_stack = true;
     // Any sleep may last longer than asked, and a loop of short ones then soon reaches its end.
     const int excess = std::clamp(++time_outs_ - 16, 0, 32);
-    spins_ += wait.kind == Kind::spin ? 1 : 0;
+    // What comes through a descriptor may take real time.
+    if (wait.kind == Kind::descriptor) usleep(100);
+    const bool spins = wait.kind == Kind::spin;
     now_ = std::max(now_, *wait.deadline) + (excess == 0 ? 0us : 1us * (std::int64_t{1} << excess));
+    const Time before = spins ? processor_time() : Time{};
+    if (next != self) self->lend_turn(*next);
+    if (spins) spun_ += std::max(kLeastSpin, processor_time() - before);
     if (next == self) return true;
-    self->lend_turn(*next);
   }
   return true;
 }

@@ -44,7 +44,7 @@ class Scheduler {
 
   // For the application.
 
-  /// For how long threads may spin, in real time, while it waits.
+  /// For how long threads may spin, in the processor's time, while it waits.
   Time spinning_patience = std::chrono::seconds(1);
 
   /// A new thread, which is idle. Each time that it is woken and run, it calls `work`. It ends if
@@ -84,7 +84,7 @@ class Scheduler {
             std::function<void*()> body);
   void stay_on_this_processor();
   void stop();
-  void expect_progress() { turns_ = time_outs_ = spins_ = 0; }
+  void expect_progress() { turns_ = time_outs_ = 0, spun_ = {}; }
   bool can_run(const Thread& thread) const;
   Thread* next_to_run(Thread* first);
   Thread* next_to_time_out() const;
@@ -101,7 +101,7 @@ class Scheduler {
   /// Since the application began its present wait.
   int turns_ = 0;
   int time_outs_ = 0;
-  int spins_ = 0;
+  Time spun_{};
   Time now_{};
   Time steady_start_;
   Time wall_start_;

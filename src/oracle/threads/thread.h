@@ -22,7 +22,8 @@ using Time = std::chrono::nanoseconds;
 
 struct Wait {
   /// A `signal` is a condition, a semaphore or a futex. A thread that is `idle` has no operation.
-  enum class Kind { idle, lock, signal, end, sleep, spin };
+  /// The last three are polls.
+  enum class Kind { idle, lock, signal, end, sleep, spin, descriptor };
   Kind kind = Kind::idle;
   /// As in "a mutex".
   const char* what = "";
