@@ -48,6 +48,8 @@ class Forger : Interpreter::Listener {
   void begin(Step& step) override { app_.subject->take_snapshot(before_, step.device()); }
   void worked(Step& /*step*/) override {}
   void called(const CallRecord& /*call*/) override {}
+  void resumed(Step& /*step*/) override {}
+  void stuck(const std::string& /*thread*/) override {}
 
   void end(Step& step) override {
     if (!is_last_ || step.kind == Step::Kind::open) return;
