@@ -44,7 +44,8 @@ class Schedule {
     // A thread that has an unfinished call would spend the pause on that.
     if (std::erase(paused_, current_) != 0 && pauses) ops.emplace_back(op::Thread{current_});
     if (leaves || pauses) ops.emplace_back(op::Thread{current_, pauses ? point() : std::nullopt});
-    if ((has_just_paused_ = pauses)) paused_.push_back(current_);
+    has_just_paused_ = pauses;
+    if (pauses) paused_.push_back(current_);
   }
 
  private:

@@ -134,6 +134,7 @@ class MadeUpSteps {
     return record;
   }
   void tell(Step::Kind kind, const std::string& name) {
+    if (kind == Step::Kind::free) excuses_.freeing(block(name));
     EXPECT_EQ(granted({kind, block(name).request, &block(name)}), "");
   }
   std::string granted_for(const std::vector<CallRecord>& calls) {

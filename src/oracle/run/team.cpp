@@ -41,7 +41,7 @@ Team::~Team() {
   if (app_.traits.is_hosted || app_.is_abandoned || scheduler_.has_calls_under_way()) return;
   try {
     for (auto& [number, member] : members_) end(member);
-  } catch (const threads::Deadlock&) {
+  } catch (...) {
     app_.is_abandoned = true;
   }
 }
