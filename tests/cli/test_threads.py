@@ -196,6 +196,12 @@ class Libraries(CommandTest):
         program = self.program("capacity 2MiB\nalloc a 4MiB\nexpect oom")
         self.vmmref("replay", program, "--subject", subject)
 
+    def test_a_deadline_that_never_comes_is_a_deadlock(self):
+        subject = self.subject("kPatience{10}", "kPatience{4000000000}")
+        program = self.program("capacity 2MiB\nthread 1\nalloc a 4MiB")
+        out, _ = self.vmmref("replay", program, "--subject", subject, status=1)
+        self.assertIn("deadlock: thread 1 waits for a condition", out)
+
     def test_what_another_thread_is_given_is_no_retry(self):
         subject = self.subject(
             "  if (bytes == 0 ||", "  if (!scopes[device].empty() || bytes == 0 ||"

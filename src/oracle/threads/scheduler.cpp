@@ -21,6 +21,7 @@ using Kind = Wait::Kind;
 constexpr std::uint64_t kLongestTurn = 20'000;
 /// A shorter wait may be a poll, which needs no signal.
 constexpr Time kLongWait = 250ms;
+constexpr Time kLongestWait = 30 * 24h;
 /// So often time may pass before what is waited for is given up.
 constexpr int kMostTimeOuts = 16'384;
 /// It takes at least so long to notice a spin.
@@ -196,6 +197,9 @@ bool Scheduler::wait(Wait wait) {
   wait.stamp = stamp();
   wait.since = now_;
   if (wait.kind == Kind::spin) wait.deadline = now_ + 1us;
+  // A deadline such as time_point::max() stands for none, and the clock must not go there.
+  if (wait.deadline > now_ + kLongestWait)
+    wait.deadline = wait.kind >= Kind::sleep ? std::optional(now_ + 1h) : std::nullopt;
   thread.wait = wait;
   thread.was_woken = false;
   // While a monitor is asking, no other of the program's operations may begin.
