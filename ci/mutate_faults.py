@@ -249,7 +249,13 @@ THREAD_FAULTS = (
         "callbacks_.on_oom(report);\n      lock.lock();",
         "callbacks_.on_oom(report); thread_local std::mutex none; lock = Lock(none);",
     ),
-    Fault("waiters-are-not-notified", "device.h", "changed_.notify_all();", ""),
+    Fault("waiters-are-not-notified", "device.h", "changed_.notify_all();", ";"),
+    Fault(
+        "a-request-wakes-nobody",
+        "allocator.cpp",
+        "request.bytes);\n  own.wake_waiters();",
+        "request.bytes);",
+    ),
     Fault("one-waiter-is-notified", "device.h", "changed_.notify_all();", "changed_.notify_one();"),
     Fault("the-end-of-a-wait-is-not-notified", "device.cpp", "changed_.notify_all();", ""),
     Fault(

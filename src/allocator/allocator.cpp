@@ -45,6 +45,7 @@ Status wrong(const Device& own, Handle handle, const char* what) {
   }
   own.tell(Did::allocate, request.stream, own.heap.address(id), own.heap.layout.blocks[id].handle,
            request.bytes);
+  own.wake_waiters();
   return {};
 }
 

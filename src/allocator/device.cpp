@@ -199,6 +199,8 @@ Status DeviceAllocator::allocate_slowly(Lock& lock, const PlannedRequest& planne
       // The lock has been held since the last rung, so no free lies between it and this reading.
       // One on another device may have come since that was looked at.
       const std::uint64_t seen = is_starved ? before_others : openings_;
+      ++waiters_;
+      const Finally finally{[&] { --waiters_; }};
       clock.wait_until(changed_, lock, *wait_start + timeout, [&] { return openings_ != seen; });
       tried.waited_ms = std::chrono::duration_cast<milliseconds>(clock.now() - *wait_start).count();
       continue;
@@ -235,15 +237,18 @@ OomReport DeviceAllocator::make_report(const Request& request, const Attempt& at
 }
 
 Expected<bool> DeviceAllocator::fits(Lock& lock, std::span<const PlannedRequest> batch) {
+  // The peak forgets the dry run, except for what the driver would not take back in the end.
+  Gauge& reserved = heap.context.stats.reserved_bytes;
+  Bytes peak_before = 0;
+  Bytes peak_left = ~Bytes{0};
   const auto rehearse = [&] {
     Outcome outcome = drain(lock);
     if (!outcome || batch.empty()) return outcome;
     (void)heap.tidy();
-    // The peak forgets the dry run, except for what the driver would not take back.
-    Gauge& reserved = heap.context.stats.reserved_bytes;
-    const Finally finally{[&, peak = reserved.peak] {
+    if (reserved.peak != peak_left) peak_before = reserved.peak;
+    const Finally finally{[&] {
       (void)heap.tidy();
-      reserved.peak = std::max(peak, reserved.current);
+      peak_left = reserved.peak = std::max(peak_before, reserved.current);
     }};
     outcome = heap.reserve();
     Heap copy = heap;

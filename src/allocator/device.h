@@ -35,7 +35,7 @@ class DeviceAllocator {
   }
   void wake_waiters() {
     ++openings_;
-    changed_.notify_all();
+    if (waiters_ != 0) changed_.notify_all();
   }
 
   /// Climbs again after the callback and after each free by another thread, until the deadline.
@@ -69,9 +69,11 @@ class DeviceAllocator {
 
   const Callbacks& callbacks_;
   const All& all_;
-  /// Counts what may have made room: frees, unpins, trims and moves. A waiter compares it with its
+  /// Counts what may have made room: frees, unpins, trims, moves, and requests that were served,
+  /// which may leave backed space over. A waiter compares it with its
   /// value at the last attempt, so that one which lands before the wait begins is not missed.
   std::uint64_t openings_ = 0;
+  int waiters_ = 0;
   /// The streams that threads are waiting for without the lock, and which must outlive those waits.
   std::multiset<Stream> awaited_;
   /// Signalled when either of the two changes.

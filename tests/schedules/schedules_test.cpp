@@ -69,12 +69,25 @@ TEST_F(Schedules, AFreeOnAnotherDeviceWakesARequestThatIsShortOfAddresses) {
       "thread 0\nprobe 0\nexpect ok requested=256 waited_ms=0");
 }
 
+TEST_F(Schedules, ARequestThatIsShortOfAddressesTrimsNoDeviceUnderAnother) {
+  expect_to_pass_with_any_pause(
+      "capacity 4MiB\ndriver addresses=32MiB\nprobe 256 device=1\n"
+      "thread 1 pause=@\nalloc a 4MiB device=1\nthread 2\nalloc b 256");
+}
+
 TEST_F(Schedules, AnUnpinWakesAWaiter) {
   expect_to_pass_with_any_pause(
       "capacity 2MiB\nconfig retry_timeout_ms:10000\n"
       "alloc gap 512KiB\nalloc a 512KiB movable\npin a\nfree gap\n"
       "thread 1 pause=@\nalloc b 1536KiB\nthread 2\nunpin a\n"
       "thread 0\nprobe 0\nexpect ok requested=2MiB waited_ms=0");
+}
+
+TEST_F(Schedules, ARequestThatLeavesBackedSpaceOverWakesAWaiter) {
+  expect_to_pass_with_any_pause(
+      "capacity 8MiB\nconfig retry_timeout_ms:10000,remap:False,growth_padding:3MiB\n"
+      "probe 7MiB stream=1\nalloc a 32\nalloc b 1MiB\n"
+      "thread 1 pause=@\nalloc c 1MiB\nthread 2\nalloc d 6MiB");
 }
 
 TEST_F(Schedules, ATrimWakesAWaiter) {

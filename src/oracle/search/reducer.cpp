@@ -109,8 +109,10 @@ Program Reducer::essentials(Program program,
     if (candidate.ops != program.ops && attempt(normalized(candidate), false))
       program = normalized(candidate);
   };
-  // What comes after the violation cannot be needed.
-  program.ops.resize(std::min(program.ops.size(), violation_.op_index + 1), op::Heal{});
+  // What comes after the violation cannot be needed, unless a dry run is about it.
+  const std::size_t at = violation_.op_index;
+  if (at < program.ops.size() && !std::holds_alternative<op::DryRun>(program.ops[at]))
+    program.ops.resize(at + 1, op::Heal{});
   without(is_switch);
   without(is_fault);
   without(is_huge);

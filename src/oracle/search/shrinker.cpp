@@ -42,7 +42,7 @@ class Shrinker {
       progress |= simplify_header();
       progress |= simplify_operations();
       progress |= simplify_everywhere();
-      progress = progress || fold_allocations();
+      progress = progress || fold_allocations() || serialise();
     }
     attempt(number_threads_in_order);
     // Last, since a run that goes wrong on a large device can be slow.
@@ -196,6 +196,26 @@ class Shrinker {
     const bool devices = everywhere(on_first_device);
     const bool streams = everywhere(on_legacy_stream);
     return merge_threads() || devices || streams;
+  }
+
+  /// Threads may only have put the operations in another order.
+  bool serialise() {
+    constexpr std::ptrdiff_t kMostOperations = 8;
+    const std::ptrdiff_t count =
+        std::ssize(best_.ops) - std::ranges::count_if(best_.ops, is_switch);
+    if (count > kMostOperations || !has_threads(best_)) return false;
+    for (std::ptrdiff_t from = 0; from < count; ++from) {
+      for (std::ptrdiff_t to = 0; to < count; ++to) {
+        const auto move = [&](Program& program) {
+          std::erase_if(program.ops, is_switch);
+          const Op op = program.ops[from];
+          program.ops.erase(program.ops.begin() + from);
+          program.ops.insert(program.ops.begin() + to, op);
+        };
+        if (to != from && attempt(move)) return true;
+      }
+    }
+    return false;
   }
 
   /// Gives one thread's operations to another with a lower number.
