@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "oracle/run/execute.h"
+#include "oracle/search/shrinker.h"
 #include "oracle/threads/scheduler.h"
 #include "vmmref/allocator.h"
 
@@ -114,6 +115,16 @@ TEST_F(Schedules, RetiringTheLegacyStreamVouchesForNoWorkThatCameAfterItsWait) {
   expect_to_pass_with_any_pause(
       "alloc a 2MiB\nthread 1 pause=@\nretire stream=0\nthread 2\nuse a\nfree a\n"
       "thread 0\nalloc b 2MiB stream=1");
+}
+
+TEST_F(Schedules, ThreadsThatOnlyChangeTheOrderAreShrunkAway) {
+  const Program threaded =
+      parse_program("vmmref-program 1\nthread 1 pause=1\ntrim\nthread 2\ncompact");
+  const Program reordered = parse_program("vmmref-program 1\ncompact\ntrim");
+  const auto fails = [&](const Program& program) {
+    return program.ops == threaded.ops || program.ops == reordered.ops;
+  };
+  EXPECT_EQ(shrink(threaded, fails).ops, reordered.ops);
 }
 
 TEST_F(Schedules, AWaitThatNobodyEndsTakesItsWholeTime) {
