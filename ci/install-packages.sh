@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu, and does nothing if nothing is.
-# Usage: ci/install-packages.sh [build] [test] [bench] [package] [lint] [fuzz] [mutate]
+# Usage: ci/install-packages.sh [build] [test] [bench] [package] [lint] [fuzz] [mutate] [prove]
 set -euo pipefail
 
 declare -A groups=(
@@ -11,6 +11,7 @@ declare -A groups=(
   [lint]="libbenchmark-dev clang-format clang-tidy git python3-venv"
   [mutate]="clang libclang-rt-dev llvm lld ninja-build ccache libgtest-dev librapidcheck-dev python3"
   [fuzz]="clang libclang-rt-dev llvm python3"
+  [prove]="coq"
 )
 # Ubuntu 22.04 lacks these two names: its clang brings the runtime, and the properties then skip.
 optional=" librapidcheck-dev libclang-rt-dev "

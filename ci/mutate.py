@@ -9,15 +9,23 @@ import argparse
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from mutate_faults import FAULTS, THREAD_FAULTS
-from mutate_layers import Layer, Run, allocator_layers, monitor_layers, run, thread_layers
+from mutate_faults import BEYOND_THE_MODEL, FAULTS, THREAD_FAULTS
+from mutate_layers import (
+    Layer,
+    Run,
+    allocator_layers,
+    model_layers,
+    monitor_layers,
+    run,
+    thread_layers,
+)
 from mutate_source import Mutant, from_fault, mechanical, silenced
-from mutate_tree import ALLOCATOR, MONITORS, ROOT, SetupError, Tree
+from mutate_tree import ALLOCATOR, MONITORS, ROOT, SetupError, Tree, output_of
 
 TARGET_PERCENT = 95
 
@@ -30,11 +38,11 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, tree: Tree, check_seconds: int, threads: bool = False) -> None:
+    def __init__(
+        self, tree: Tree, check_seconds: int, layers: Callable[[Path, Path, int], list[Layer]]
+    ) -> None:
         self.tree = tree
         tree.configure(coverage=False)
-        layers = monitor_layers if tree.part == MONITORS else allocator_layers
-        layers = thread_layers if threads else layers
         self.layers = layers(tree.source, tree.binary, check_seconds)
         self.limit_seconds: dict[str, float] = {}
         for layer in self.layers:
@@ -100,8 +108,10 @@ def targets_met(
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="run only mutants whose names hold one of these")
-    parser.add_argument("--monitors", action="store_true", help="in place of the allocator")
-    parser.add_argument("--threads", action="store_true", help="only its locks and notifications")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--monitors", action="store_true", help="in place of the allocator")
+    mode.add_argument("--threads", action="store_true", help="only its locks and notifications")
+    mode.add_argument("--model", action="store_true", help="ask only the proved model")
     parser.add_argument("--count", type=int, default=120, help="of mechanical mutants (120)")
     parser.add_argument("--seed", type=int, default=1, help="for drawing them (1)")
     parser.add_argument("--seconds", type=int, default=3, help="for `vmmref check` (3)")
@@ -121,17 +131,26 @@ def mutate(options: argparse.Namespace) -> bool:
     sources = part.sources()
     # Unlike the mechanical ones, all of these are run.
     faults = THREAD_FAULTS if options.threads else FAULTS
+    if options.model:
+        faults = tuple(replace(f, program="") for f in FAULTS if f.name not in BEYOND_THE_MODEL)
     fixed = silenced(sources) if options.monitors else [from_fault(f, sources) for f in faults]
     fixed = list(filter(wanted, fixed))
     drawn = [] if options.threads else list(filter(wanted, mechanical(sources, options.seed)))
     if not fixed and not drawn:
         raise SetupError(f"no mutant's name holds {' or '.join(options.names)}")
-    judge = Judge(Tree(options.folder, options.jobs, part), options.seconds, options.threads)
+    layers = monitor_layers if options.monitors else allocator_layers
+    layers = thread_layers if options.threads else model_layers if options.model else layers
+    if options.model:
+        output_of(ROOT / "ci/prove.sh")
+    judge = Judge(Tree(options.folder, options.jobs, part), options.seconds, layers)
     known = list(judge.verdicts(fixed, must_compile=True))
     sample = list(islice(judge.verdicts(drawn, must_compile=False), options.count))
     print(summary("silenced requires" if options.monitors else "known faults", known))
     print(summary(f"mechanical, drawn from {len(drawn)}", sample))
     any_layer_will_do = options.monitors or options.threads
+    if options.model:
+        # Much of the allocator is not in the model, so the sample has no target.
+        return targets_met(known, [])
     return targets_met([], sample, known) if any_layer_will_do else targets_met(known, sample)
 
 

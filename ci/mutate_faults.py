@@ -211,6 +211,8 @@ FAULTS = (
         "Source::create_only",
     ),
 )
+# These need something that the proved model does not have.
+BEYOND_THE_MODEL: dict[str, str] = {}
 
 DEVICE_LOCK = "const Lock lock(devices_.at(device)->mutex);\n  "
 # One for each lock and each notification, and for what depends on where a lock is let go.

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mutate_tree import ROOT
+
 Command = tuple[str | Path, ...]
 
 # So that a mutant which allocates for ever crashes, and does not take the machine with it.
@@ -86,6 +88,13 @@ def thread_layers(source: Path, binary: Path, check_seconds: int) -> list[Layer]
         programs_layer(source, binary),
         gtest_layer(binary, "schedules_tests"),
     ]
+
+
+def model_layers(_source: Path, binary: Path, _check_seconds: int) -> list[Layer]:
+    """ci/prove.sh must have extracted the model."""
+    pipeline = 'set -o pipefail; "$0" 100000 1 | "$1"'
+    programs = (binary / "proof/transcribe", ROOT / "build/proof/compare.exe")
+    return [Layer("model", True, ("transcribe",), (("bash", "-c", pipeline, *programs),))]
 
 
 def monitor_layers(source: Path, binary: Path, check_seconds: int) -> list[Layer]:
