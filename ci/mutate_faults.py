@@ -212,7 +212,13 @@ FAULTS = (
     ),
 )
 # These need something that the proved model does not have.
-BEYOND_THE_MODEL: dict[str, str] = {}
+BEYOND_THE_MODEL = {
+    "a-pool-cannot-take-the-others-idle-pages": "a second pool",
+    "two-options-together-free-mapped-pages-with-cuMemFree": "a second pool",
+    "a-free-before-the-wait-is-missed": "retries",
+    "system-path-does-not-retry": "retries",
+    "frees-addresses-that-it-never-got": "asking for fewer addresses after a refusal",
+}
 
 DEVICE_LOCK = "const Lock lock(devices_.at(device)->mutex);\n  "
 # One for each lock and each notification, and for what depends on where a lock is let go.

@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "ci"))
 
 from coverage import gaps
 from mutate import Verdict, targets_met
-from mutate_faults import FAULTS, THREAD_FAULTS, Fault
+from mutate_faults import BEYOND_THE_MODEL, FAULTS, THREAD_FAULTS, Fault
 from mutate_layers import Layer, Run, run
 from mutate_source import ALWAYS_HOLDS, changed_lines, from_fault, mechanical, silenced
 from mutate_tree import ALLOCATOR, MONITORS, ROOT, SetupError, Tree
@@ -32,6 +32,9 @@ class KnownFaultsTest(unittest.TestCase):
             self.assertNotEqual(from_fault(fault, sources).text, sources[fault.file])
             if fault.program:
                 self.assertTrue((ROOT / "tests/programs" / fault.program).is_file())
+
+    def test_those_beyond_the_model_are_known(self) -> None:
+        self.assertLess(set(BEYOND_THE_MODEL), {fault.name for fault in FAULTS})
 
     def test_one_that_matches_never_or_twice_is_an_error(self) -> None:
         for source in ("g();", "f(); f();"):
