@@ -19,8 +19,8 @@ void test_one(std::string_view input) {
   // The reader must be safe whatever the guess, so the answer is not used.
   static_cast<void>(looks_like_pickle(input));
   const Document document = read_pickle(input);
-  check(import_torch_snapshot(document));
-  check(import_torch_snapshot(document, 1));
+  for (const Trace& trace : import_torch_snapshot(document)) check(trace);
+  check(import_torch_snapshot(document, 1).front());
 }
 
 }  // namespace vmmref::fuzz

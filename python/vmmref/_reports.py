@@ -17,17 +17,17 @@ Size = int | str
 
 def explain(
     file: File,
-    *,
+    *more_files: File,
     capacity: Size | None = None,
     request: Size | None = None,
     device: int | None = None,
     html: File | None = None,
     torch: File | bool = True,
 ) -> dict[str, Any]:
-    """Says whose fault the OOM in a trace was, and what would have fitted.
+    """Says why a job ran out of memory, and what will fix it, from its logs, traces or folders.
 
-    `torch` is whose modes are sized as well: True for this interpreter's PyTorch, if it has one,
-    a prefix for another, and False for none, which is quicker.
+    `torch` is what tests the advice: True for this interpreter's PyTorch, if it has one, a prefix
+    for another, and False for none, which is quicker.
     """
     flags = _flags(
         capacity=capacity,
@@ -37,7 +37,7 @@ def explain(
         torch=None if isinstance(torch, bool) else _path(torch),
         no_torch=torch is False,
     )
-    return report(["explain", _word(file), *flags])
+    return report(["explain", *map(_word, (file, *more_files)), *flags])
 
 
 def replay(

@@ -25,10 +25,7 @@ CLI::Validator whole_number(std::uint64_t least, std::uint64_t most = UINT64_MAX
   return {flaw, ""};
 }
 
-void add_file(CLI::App& command, InputArguments& input) {
-  command
-      .add_option("FILE", input.path, "A program or a trace, gzipped or not; - is standard input")
-      ->required();
+void add_device(CLI::App& command, InputArguments& input) {
   command.add_option("--capacity", input.capacity, "The device's memory, as bytes or as in 12GiB")
       ->type_name("SIZE");
   command.add_option("--device", input.device, "Which of a trace's devices to take")
@@ -37,7 +34,10 @@ void add_file(CLI::App& command, InputArguments& input) {
 }
 
 void add_input(CLI::App& command, InputArguments& input) {
-  add_file(command, input);
+  command
+      .add_option("FILE", input.path, "A program or a trace, gzipped or not; - is standard input")
+      ->required();
+  add_device(command, input);
   command
       .add_option("--config", input.config,
                   "Settings, as in segment_size_mb:128,native_compact:True")
@@ -161,15 +161,21 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
 
 CLI::App* add_explain(CLI::App& app, ExplainArguments& arguments) {
   CLI::App* command =
-      app.add_subcommand("explain", "Say whose fault an OOM was, and what would have fitted");
-  add_file(*command, arguments.input);
+      app.add_subcommand("explain", "Say why a job ran out of memory, and what will fix it");
+  command
+      ->add_option("FILE_OR_FOLDER", arguments.paths,
+                   "A job's logs, snapshots or other traces, gzipped or not; - is standard input")
+      ->required();
+  add_device(*command, arguments.input);
   command->add_option("--request", arguments.request, "Judge this request against the final state")
       ->type_name("SIZE");
   command->add_option("--html", arguments.html, "Also write a page with charts")->type_name("OUT");
   CLI::Option* torch =
       command->add_option("--torch", arguments.torch, "Where PyTorch is, if Python does not know")
           ->type_name("PREFIX");
-  command->add_flag("--no-torch", arguments.no_torch, "Do not size PyTorch's modes, which is slow")
+  command
+      ->add_flag("--no-torch", arguments.no_torch,
+                 "Do not replay under PyTorch, which is slow, and so test no advice")
       ->excludes(torch);
   command->add_flag("--json", arguments.json, "Print one JSON object");
   return command->footer("Example: vmmref explain job.pickle --html job.html");

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "explain/cause/advice.h"
+#include "explain/cause/holders.h"
+#include "explain/cause/verdict.h"
 #include "explain/layout.h"
 #include "explain/placement.h"
 #include "explain/scan.h"
-#include "explain/verdict.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
@@ -38,7 +40,9 @@ History follow_events(const Trace& trace) {
     if (kind == Trace::Event::Kind::free) live -= trace.blocks[index].bytes;
     if (kind == Trace::Event::Kind::failure) {
       const Trace::Failure& failure = trace.failures[index];
-      history.ooms.push_back({i, failure.bytes, live, failure.stream, failure.device_free_bytes});
+      history.ooms.push_back({i, failure.bytes, live, failure.stream, failure.device_free_bytes,
+                              failure.survived, trace.source_device,
+                              trace.sites[trace.stacks[failure.stack].site]});
     }
     if (live > history.peak_live_bytes) history.peak_event = i + 1;
     history.peak_live_bytes = std::max(history.peak_live_bytes, live);
@@ -52,6 +56,7 @@ History follow_events(const Trace& trace) {
 
 void add_reference_what_ifs(const Trace& trace, const Activity& on_activity, Explanation& out) {
   Program program = to_program(trace);
+  drop_caught_ooms(trace, program);
   Bytes packed_bytes = 0;
   for (const Bytes page : {kSmallestPageBytes, 20 * MiB, 128 * MiB}) {
     const std::string setting = fmt::format("{} MiB pages", page / MiB);
@@ -76,54 +81,68 @@ void add_reference_what_ifs(const Trace& trace, const Activity& on_activity, Exp
   }
   out.what_ifs.push_back(
       {"vmmref", "2 MiB pages and compaction, were blocks movable", packed_bytes});
-  if (out.other_ooms.empty()) return;
+}
 
-  // A search for a batch size leaves failed requests that no device was meant to serve.
-  for (const Explanation::Oom& oom : out.other_ooms)
-    program.ops[trace.initial_blocks + oom.event] = op::Heal{};
-  const Bytes floor = place_all(program, kSmallestPageBytes).floor_bytes;
-  out.what_ifs.push_back({"vmmref", "2 MiB pages, about, if the earlier OOMs may stand", floor});
+}  // namespace
+
+std::vector<Explanation::Oom> list_ooms(const Trace& trace) {
+  return trace.failures.empty() ? std::vector<Explanation::Oom>{} : follow_events(trace).ooms;
 }
 
 Explanation diagnose(const Trace& trace, const Question& question) {
   History history = follow_events(trace);
-  Explanation out;
-  out.events = trace.source_events;
-  out.device = trace.source_device;
-  out.warnings = trace.warnings;
-  out.sites = trace.sites;
-  out.peak_live_bytes = history.peak_live_bytes;
-  out.timeline = std::move(history.timeline);
-  out.other_ooms = std::move(history.ooms);
-  if (out.other_ooms.empty()) {
-    out.moment = trace.events.empty() ? "at the end" : "at the peak";
-    out.moment_event = history.peak_event;
-    out.layout = layout_before(trace, history.peak_event);
-    judge_headroom(out, question.capacity_bytes);
-    return out;
+  Explanation out{.path = {},
+                  .format = {},
+                  .framework = question.framework,
+                  .events = trace.source_events,
+                  .device = trace.source_device,
+                  .warnings = trace.warnings,
+                  .other_ooms = std::move(history.ooms),
+                  .peak_live_bytes = history.peak_live_bytes,
+                  .sites = trace.sites,
+                  .timeline = std::move(history.timeline)};
+  if (!out.other_ooms.empty()) {
+    out.request = out.other_ooms.back();
+    out.other_ooms.pop_back();
   }
-  out.request = out.other_ooms.back();
-  out.other_ooms.pop_back();
-  out.moment = question.request_bytes ? "at the end" : "at the OOM";
-  out.moment_event = out.request->event;
+  const bool is_at_end = question.request_bytes || trace.events.empty();
+  out.moment = is_at_end ? "at the end" : out.request ? "at the OOM" : "at the peak";
+  out.moment_event = out.request ? out.request->event : history.peak_event;
   out.layout = layout_before(trace, out.moment_event);
-  judge_request(out, question.capacity_bytes, !question.request_bytes);
+  Lines lines;
+  lines.consider(trace, out.moment_event);
+  find_holders(trace, lines, out);
+  out.growth = find_growth(trace, lines, out.request ? out.moment_event : trace.events.size());
+  if (!out.request) {
+    judge_headroom(out, question.capacity_bytes);
+  } else {
+    const std::uint32_t stack = trace.failures.back().stack;
+    out.request->site = trace.sites[lines.site_of(trace, stack)];
+    for (const std::uint32_t frame : trace.stacks[stack].frames)
+      out.request->stack.push_back(trace.sites[frame]);
+    if (question.message) {
+      const Books said = books_of(*question.message);
+      out.books = {.whole = said.whole, .process = said.process, .limit = said.limit};
+    }
+    judge_request(trace, out, question.capacity_bytes, !question.request_bytes);
+  }
+  out.growth.resize(std::min(out.growth.size(), kMostGroups));
   return out;
 }
-
-}  // namespace
 
 Explanation explain(Trace& trace, Question question) {
   if (question.request_bytes) {
     if (!question.capacity_bytes) question.capacity_bytes = recorded_capacity(trace);
     trace.events.push_back(
         {Trace::Event::Kind::failure, static_cast<std::uint32_t>(trace.failures.size())});
-    trace.failures.push_back({*question.request_bytes});
+    trace.failures.push_back({.bytes = *question.request_bytes, .pool = 0});
   }
   question.on_activity("following the events");
   Explanation out = diagnose(trace, question);
-  find_holders(trace, out);
+  advise(&trace, {}, out);
   add_reference_what_ifs(trace, question.on_activity, out);
+  if (std::ranges::any_of(trace.failures, &Trace::Failure::survived))
+    out.caveats.emplace_back("The what-ifs leave out each request whose OOM the job survived.");
   out.caveats.emplace_back(
       "A trace cannot show what the job would have asked for after it died, or after recording "
       "stopped.");

@@ -7,6 +7,7 @@
 
 #include "explain/explanation.h"
 #include "oracle/run/execute.h"
+#include "trace/message/oom_message.h"
 #include "trace/trace.h"
 
 namespace vmmref {
@@ -20,15 +21,25 @@ struct Question {
   /// Judge this request against the final state, in place of the last OOM.
   std::optional<Bytes> request_bytes{};
   Activity on_activity = [](const std::string&) {};
+  /// What the job printed at the trace's last OOM.
+  std::optional<OomMessage> message{};
+  Framework framework = Framework::none;
 };
 
 /// Leaves out PyTorch's what-ifs, and the file's name and format. A request that the
 /// question has is added to the trace, as a failure.
 Explanation explain(Trace& trace, Question question);
 
-/// Replays the trace under PyTorch and, if its OOM recurs there, adds what each mode would need.
+/// Replays the trace under PyTorch and, if its OOM recurs there, adds what each mode would need,
+/// and tests the advice.
 void add_torch_what_ifs(const Trace& trace, const Executor& torch, const std::string& title,
                         const Activity& on_activity, Explanation& explanation);
+
+/// With their events, in order.
+std::vector<Explanation::Oom> list_ooms(const Trace& trace);
+
+/// Only the verdict on the last OOM, with its capacity, books and causes.
+Explanation diagnose(const Trace& trace, const Question& question = {});
 
 /// What the process could have at the trace's last OOM, if the trace says.
 std::optional<Bytes> recorded_capacity(const Trace& trace);

@@ -2,6 +2,7 @@
 // user's file.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
@@ -18,6 +19,71 @@ inline std::string_view name_of(Verdict verdict) {
   constexpr std::array kNames{"fragmentation", "capacity", "unknown", "no-oom"};
   return kNames.at(static_cast<std::size_t>(verdict));
 }
+
+/// Why a request failed. docs/explain.md defines each.
+enum class OomCause : std::uint8_t {
+  holes,
+  other_stream,
+  private_pool,
+  rounding,
+  limit,
+  other_process,
+  outside_allocator,
+  growth,
+  too_large
+};
+
+inline std::string_view name_of(OomCause cause) {
+  constexpr std::array kNames{"holes",    "other-stream",  "private-pool",      "rounding",
+                              "limit",    "other-process", "outside-allocator", "growth",
+                              "too-large"};
+  return kNames.at(static_cast<std::size_t>(cause));
+}
+
+/// Whose allocator it was.
+enum class Framework : std::uint8_t {
+  none,
+  torch,
+  torch_hip,
+  torch_xpu,
+  torch_npu,
+  paddle,
+  xla,
+  rmm,
+  cupy
+};
+
+/// Where the device's bytes were, as far as that is known.
+struct Books {
+  struct Row {
+    std::string_view what;
+    Bytes bytes = 0;
+  };
+
+  Bytes reserved() const {
+    return live.value_or(0) + rounding + holes + other_streams + private_pools;
+  }
+  /// What this process holds besides, and what others do. Both need `process`.
+  Bytes outside() const;
+  Bytes others() const;
+  /// What is left of `whole`.
+  Bytes rest() const;
+  /// They add up to sum().
+  std::vector<Row> rows() const;
+  Bytes sum() const { return std::max(whole.value_or(0), reserved() + free.value_or(0)); }
+
+  /// As requested.
+  std::optional<Bytes> live{};
+  /// Whether the next four are known. Three are free blocks: of the request's own stream and pool,
+  /// of other streams, and of other pools.
+  bool knows_cache = false;
+  Bytes rounding = 0, holes = 0, other_streams = 0, private_pools = 0;
+  std::optional<Bytes> largest_free{};
+  /// Of the device. `process` is all that this process has on it.
+  std::optional<Bytes> free{}, whole{}, process{};
+  /// The most that the allocator was allowed to reserve.
+  std::optional<Bytes> limit{};
+};
 
 /// The memory that the allocator held at one moment.
 struct Layout {
@@ -62,6 +128,19 @@ struct Explanation {
     Bytes live_bytes = 0;
     StreamId stream = 0;
     std::optional<Bytes> device_free_bytes{};
+    /// The job went on after it.
+    bool survived = false;
+    int device = 0;
+    /// The source line to show for it, and its Python frames, innermost first.
+    std::string site{};
+    std::vector<std::string> stack{};
+    std::string file{};
+    std::optional<int> rank{};
+    /// For a message: its line in the file. It may lack either of the sizes.
+    std::optional<std::uint64_t> line{};
+    bool knows_request = true, knows_live = true;
+    /// `event` is in another trace than the one that is explained, or in none.
+    bool is_elsewhere = false;
   };
   /// Live blocks from one source line; or of one size, if there are no frames.
   struct Group {
@@ -70,6 +149,27 @@ struct Explanation {
     Bytes bytes = 0;
     /// Free memory beside them that cannot go back to the driver.
     Bytes pinned_bytes = 0;
+    /// If the label is a library's line: the user's line that leads to it, if there is one.
+    std::string via{};
+  };
+  /// A group that holds more at each step of the job's loop.
+  struct Growth {
+    std::string label;
+    std::uint64_t steps = 0;
+    Bytes bytes_per_step = 0;
+    Bytes bytes = 0;
+  };
+  /// A group in two snapshots.
+  struct Change {
+    std::string label;
+    Bytes before_bytes = 0, after_bytes = 0;
+  };
+  struct Advice {
+    /// To paste. Of the user's file it holds only numbers, and a harmless name in a comment.
+    std::string text;
+    std::string why;
+    /// The trace was replayed with it through the real allocator, and fitted.
+    bool tested = false;
   };
   struct WhatIf {
     /// "vmmref" or "PyTorch 2.11.0".
@@ -89,6 +189,9 @@ struct Explanation {
 
   std::string path;
   std::string format;
+  Framework framework = Framework::none;
+  /// False for a message, which has no events, layout, groups, peak or what-ifs.
+  bool has_trace = true;
   std::size_t events = 0;
   int device = 0;
   std::vector<std::string> warnings{};
@@ -97,9 +200,15 @@ struct Explanation {
   /// The verdict in a sentence, and then its arithmetic and what to do next, a sentence each.
   std::string headline{};
   std::vector<std::string> reasons{};
-  /// The request that is judged: the last OOM's, or that of --request.
+  /// The main one first.
+  std::vector<OomCause> causes{};
+  /// The request that is judged: that of the OOM which ended the job, else the last, or --request.
   std::optional<Oom> request{};
   std::vector<Oom> other_ooms{};
+  Books books{};
+  /// At most three, the best first; and what is often advised and will not help, a sentence each.
+  std::vector<Advice> advice{};
+  std::vector<std::string> will_not_help{};
   /// What the process could have, if that is known.
   std::optional<Bytes> capacity_bytes{};
   Bytes peak_live_bytes = 0;
@@ -113,6 +222,9 @@ struct Explanation {
   /// The first few of each.
   std::vector<Group> pinning{};
   std::vector<Group> largest{};
+  std::vector<Growth> growth{};
+  /// From the first of two snapshots to the second.
+  std::vector<Change> difference{};
 
   /// For the reference with its default settings, moving nothing.
   Bytes min_capacity_bytes = 0;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "explain/placement.h"
-#include "explain/torch_rules.h"
 
 namespace vmmref {
 namespace {
@@ -15,11 +14,13 @@ void add_hole_up_to(Layout::Segment& segment, Address end) {
   if (begin < end) segment.pieces.push_back({begin, end - begin});
 }
 
-/// A trace has requested sizes. A remainder too small to split off belongs to the block before it.
-void absorb_remainders(Layout::Segment& segment) {
+/// A remainder that PyTorch would not have split off belongs to the block before it.
+void absorb_remainders(const TorchRules& rules, Layout::Segment& segment) {
   std::vector<Layout::Piece> pieces;
   for (const Layout::Piece& piece : segment.pieces) {
-    if (piece.block || pieces.empty() || piece.bytes > torch_rules::kSmallRequestBytes) {
+    if (piece.block || pieces.empty() ||
+        (piece.bytes > TorchRules::kSmallRequestBytes &&
+         pieces.back().bytes < rules.max_split_bytes)) {
       pieces.push_back(piece);
     } else {
       pieces.back().bytes += piece.bytes;
@@ -29,24 +30,23 @@ void absorb_remainders(Layout::Segment& segment) {
 }
 
 void classify(const Trace& trace, Layout::Segment& segment, bool is_expandable) {
-  using namespace torch_rules;
-  segment.is_small =
-      is_expandable ? segment.bytes % kLargeSegmentBytes != 0 : segment.bytes == kSmallSegmentBytes;
+  constexpr Bytes kSmall = TorchRules::kSmallSegmentBytes;
+  const Bytes large = trace.torch_rules.large_segment_bytes;
+  segment.is_small = is_expandable ? segment.bytes % large != 0 : segment.bytes == kSmall;
   for (const Layout::Piece& piece : segment.pieces) {
-    if (piece.block) segment.is_small = trace.blocks[*piece.block].bytes <= kSmallRequestBytes;
+    if (piece.block)
+      segment.is_small = trace.blocks[*piece.block].bytes <= TorchRules::kSmallRequestBytes;
   }
-  if (is_expandable)
-    segment.page_bytes = segment.is_small ? kSmallSegmentBytes : kLargeSegmentBytes;
-  if (!is_expandable && !segment.is_small) absorb_remainders(segment);
+  if (is_expandable) segment.page_bytes = segment.is_small ? kSmall : large;
+  if (!is_expandable && !segment.is_small) absorb_remainders(trace.torch_rules, segment);
 }
 
 void add_up(const Trace& trace, Layout& layout) {
   for (Layout::Segment& segment : layout.segments) {
     layout.reserved_bytes += segment.bytes;
-    for (Layout::Piece& piece : segment.pieces) {
+    for (const Layout::Piece& piece : segment.pieces) {
       if (piece.block) {
         layout.live_bytes += trace.blocks[*piece.block].bytes;
-        piece.site = trace.blocks[*piece.block].site;
       } else {
         layout.largest_free_bytes = std::max(layout.largest_free_bytes, piece.bytes);
       }
@@ -104,7 +104,8 @@ std::optional<Layout> recorded_layout(const Trace& trace,
       const Address wall = std::min(end, next + 1 == live.end() ? end : address(next[1]));
       if (block.address < each.address || block.address + block.bytes > wall) return std::nullopt;
       add_hole_up_to(segment, block.address);
-      const Bytes rounded = round_up(block.bytes, torch_rules::kAlignmentBytes);
+      const Bytes rounded =
+          block.held_bytes != 0 ? block.held_bytes : trace.torch_rules.rounded(block.bytes);
       segment.pieces.push_back({block.address, std::min(rounded, wall - block.address), *next});
     }
     add_hole_up_to(segment, end);
@@ -119,6 +120,27 @@ std::optional<Layout> recorded_layout(const Trace& trace,
 Layout layout_before(const Trace& trace, std::size_t event) {
   auto recorded = recorded_layout(trace, segments_before(trace, event), live_before(trace, event));
   return recorded ? std::move(*recorded) : reference_layout(trace, event);
+}
+
+PoolId pool_of_request(const Trace& trace, const Layout& layout, std::size_t event) {
+  const Trace::Failure& failure = trace.failures[trace.events[event].index];
+  if (failure.pool || !layout.is_recorded) return failure.pool.value_or(0);
+  // Outside a pool it would have taken such a hole, or given such a segment back.
+  const auto betrays_it = [&](const Layout::Segment& segment) {
+    const bool suits = segment.stream == failure.stream &&
+                       segment.is_small == (failure.bytes <= TorchRules::kSmallRequestBytes);
+    return segment.pool == 0 &&
+           std::ranges::any_of(segment.pieces, [&](const Layout::Piece& piece) {
+             return !piece.block && ((segment.pieces.size() == 1 && segment.page_bytes == 0) ||
+                                     (suits && piece.bytes >= failure.bytes &&
+                                      piece.bytes < trace.torch_rules.max_split_bytes));
+           });
+  };
+  if (std::ranges::none_of(layout.segments, betrays_it)) return 0;
+  while (event-- != 0 && trace.events[event].kind != Trace::Event::Kind::alloc) continue;
+  const PoolId last =
+      event < trace.events.size() ? trace.blocks[trace.events[event].index].pool : 0;
+  return last != 0 ? last : kMaxPools;
 }
 
 Bytes stuck_bytes(const Layout::Segment& segment, const Layout::Piece& hole) {

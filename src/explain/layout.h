@@ -23,7 +23,8 @@ Layout layout_before(const Trace& trace, std::size_t event);
 /// The part of a hole that cannot go back to the driver.
 Bytes stuck_bytes(const Layout::Segment& segment, const Layout::Piece& hole);
 
-/// Fills in `pinning` and `largest` from the explanation's layout.
-void find_holders(const Trace& trace, Explanation& explanation);
+/// The private pool of the request that failed at this event, or 0. Older versions of PyTorch do
+/// not record it, and then it follows from the layout at that moment.
+PoolId pool_of_request(const Trace& trace, const Layout& layout, std::size_t event);
 
 }  // namespace vmmref

@@ -66,12 +66,13 @@ Trace to_trace(const Program& program, Bytes& capacity_bytes) {
       if (std::binary_search(failed.begin(), failed.end(), i)) {
         trace.events.push_back(
             {Happened::failure, static_cast<std::uint32_t>(trace.failures.size())});
-        trace.failures.push_back({asked.bytes, asked.stream});
+        trace.failures.push_back(
+            {.bytes = asked.bytes, .stream = asked.stream, .pool = asked.pool});
         capacity_bytes = std::min(most, whole - std::min(whole, occupied));
         return std::nullopt;
       }
       trace.events.push_back({Happened::alloc, static_cast<BlockId>(trace.blocks.size())});
-      trace.blocks.push_back({0, asked.bytes, asked.stream});
+      trace.blocks.push_back({0, asked.bytes, asked.stream, 0, asked.pool});
       return trace.events.back().index;
     };
     std::visit(

@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "explain/layout.h"
-#include "explain/torch_rules.h"
 
 namespace vmmref {
 namespace {
 
-using torch_rules::kSmallRequestBytes;
+constexpr Bytes kSmallRequestBytes = TorchRules::kSmallRequestBytes;
 
 bool is_expandable(std::string settings) {
   std::erase(settings, ' ');
@@ -29,7 +28,7 @@ class Rebuilder {
     for (const Layout::Piece& piece : segment.pieces) {
       if (!piece.block) {
         for (const BlockId filler : fill(segment, piece.bytes)) holes_.push_back(filler);
-      } else if (piece.bytes < trace_.blocks[*piece.block].bytes + torch_rules::kAlignmentBytes) {
+      } else if (piece.bytes <= trace_.torch_rules.rounded(trace_.blocks[*piece.block].bytes)) {
         place(segment, *piece.block);
       } else {
         stand_ins.emplace_back(*piece.block, fill(segment, piece.bytes));
@@ -97,24 +96,29 @@ std::vector<Op> rebuilding(const Trace& trace, const Layout& layout) {
 }  // namespace
 
 std::vector<Op> last_oom_alone(const Trace& trace) {
-  for (std::size_t event = trace.events.size(); event-- != 0;) {
-    if (trace.events[event].kind != Trace::Event::Kind::failure) continue;
-    const auto layout =
-        recorded_layout(trace, segments_before(trace, event), live_before(trace, event));
-    if (!layout) break;
-    std::vector<Op> ops = rebuilding(trace, *layout);
-    const Trace::Failure& failure = trace.failures[trace.events[event].index];
-    ops.emplace_back(op::Probe{failure.bytes, 0, failure.stream});
-    return ops;
-  }
-  return {};
+  const auto event = last_failure(trace);
+  const auto layout =
+      event ? recorded_layout(trace, segments_before(trace, *event), live_before(trace, *event))
+            : std::nullopt;
+  if (!event || !layout) return {};
+  std::vector<Op> ops = rebuilding(trace, *layout);
+  const Trace::Failure& failure = trace.failures.back();
+  ops.emplace_back(
+      op::Probe{failure.bytes, 0, failure.stream, pool_of_request(trace, *layout, *event)});
+  return ops;
 }
 
 Program to_torch_program(const Trace& trace, const std::optional<std::string>& settings) {
   Program program = to_program(trace);
   program.config = settings.value_or(trace.torch_settings.value_or(""));
+  auto failure = trace.failures.begin();
   for (Op& op : program.ops) {
     if (auto* alloc = std::get_if<op::Alloc>(&op)) alloc->pool = trace.blocks[alloc->block].pool;
+    if (auto* probe = std::get_if<op::Probe>(&op)) probe->pool = failure++->pool.value_or(0);
+  }
+  if (const auto event = last_failure(trace); event && trace.torch_settings) {
+    std::get<op::Probe>(program.ops[trace.initial_blocks + *event]).pool =
+        pool_of_request(trace, layout_before(trace, *event), *event);
   }
   if (is_expandable(program.config) != is_expandable(trace.torch_settings.value_or("")))
     return program;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "explain/cause/advice.h"
 #include "explain/explain.h"
 #include "explain/placement.h"
 #include "explain/scan.h"
@@ -57,6 +58,24 @@ std::optional<Bytes> smallest_device(const Executor& torch, Program program, Byt
                    });
 }
 
+bool fits_under(const Trace& trace, const Executor& torch, const Rerun& rerun) {
+  Program program = to_torch_program(trace, rerun.settings);
+  drop_caught_ooms(trace, program, true);
+  std::vector<Op> ops;
+  for (std::size_t i = 0; i < program.ops.size(); ++i) {
+    const auto* alloc = i + trace.events.size() < program.ops.size()
+                            ? nullptr
+                            : std::get_if<op::Alloc>(&program.ops[i]);
+    if (alloc != nullptr && rerun.trim_site != 0 &&
+        trace.blocks[alloc->block].site == rerun.trim_site)
+      ops.emplace_back(op::Maintain{op::Maintain::Action::trim});
+    ops.push_back(std::move(program.ops[i]));
+  }
+  program.ops = std::move(ops);
+  const RunResult run = run_under(torch, program, rerun.capacity_bytes, true);
+  return run.ooms == 0 && run.errors == 0 && !run.stopped;
+}
+
 }  // namespace
 
 void add_torch_what_ifs(const Trace& trace, const Executor& torch, const std::string& title,
@@ -64,7 +83,13 @@ void add_torch_what_ifs(const Trace& trace, const Executor& torch, const std::st
   std::vector<std::string>& caveats = explanation.caveats;
   const Program recorded = to_torch_program(trace);
   if (trace.torch_settings && explanation.request && explanation.verdict != Verdict::no_oom) {
+    const Replayer fits = [&](const Rerun& rerun) {
+      on_activity("trying advice under " + title);
+      return fits_under(trace, torch, rerun);
+    };
     if (!explanation.capacity_bytes) {
+      // Lifting a limit can be tried without knowing it.
+      if (explanation.causes == std::vector{OomCause::limit}) advise(&trace, fits, explanation);
       caveats.emplace_back(
           "PyTorch's what-ifs are withheld: replaying the OOM first needs --capacity.");
       return;
@@ -80,15 +105,19 @@ void add_torch_what_ifs(const Trace& trace, const Executor& torch, const std::st
       return;
     }
     caveats.push_back(fmt::format("The OOM recurs under {} with the recorded settings.", title));
+    advise(&trace, fits, explanation);
   }
 
   std::vector<std::string> settings{"", kExpandable};
   if (recorded.config != settings[0] && recorded.config != settings[1])
     settings.push_back(recorded.config);
-  const Bytes least = place_all(to_program(trace), kSmallestPageBytes).packed_bytes;
+  Program plain = to_program(trace);
+  drop_caught_ooms(trace, plain);
+  const Bytes least = place_all(plain, kSmallestPageBytes).packed_bytes;
   for (const std::string& setting : settings) {
     const bool as_recorded = trace.torch_settings == setting;
-    const Program program = to_torch_program(trace, setting);
+    Program program = to_torch_program(trace, setting);
+    drop_caught_ooms(trace, program);
     const std::string label =
         (setting.empty() ? "default" : setting) + (as_recorded ? " (as recorded)" : "");
     const auto on_size = [&](const std::string& size) {

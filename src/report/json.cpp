@@ -1,8 +1,7 @@
-// What each command prints with --json.
+// What each command but `explain` prints with --json.
 #include "report/json.h"
 #include "report/check_report.h"
 #include "report/comparison.h"
-#include "report/explain_report.h"
 #include "report/replay_report.h"
 #include "report/sweep_report.h"
 
@@ -13,27 +12,6 @@ Json located(const Program& program, std::size_t op_index, const std::string& me
   Json json{{"message", message}, {"where", where(program, op_index)}, {"operation", op_index + 1}};
   if (op_index < program.lines.size()) json["line"] = program.lines[op_index];
   return json;
-}
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-Json oom_json(const Explanation::Oom& oom) {
-  return {{"request_bytes", oom.request_bytes},
-          {"live_bytes", oom.live_bytes},
-          {"stream", oom.stream},
-          {"device_free_bytes", or_null(oom.device_free_bytes)}};
-}
-
-Json groups_json(const std::vector<Explanation::Group>& groups) {
-  Json list = Json::array();
-  for (const auto& [label, blocks, bytes, pinned_bytes] : groups) {
-    list.push_back(
-        {{"label", label}, {"blocks", blocks}, {"bytes", bytes}, {"pinned_bytes", pinned_bytes}});
-  }
-  return list;
 }
 
 Json located(const Program& program, const std::optional<Remark>& remark) {
@@ -159,40 +137,6 @@ std::string sweep_json(const CommandSweep& sweep) {
                {"seconds", sweep.seconds},
                {"without_fault", run_object(sweep.plain)},
                {"groups", groups}});
-}
-
-std::string explain_json(const Explanation& explanation) {
-  Json others = Json::array();
-  for (const Explanation::Oom& oom : explanation.other_ooms) others.push_back(oom_json(oom));
-  Json what_ifs = Json::array();
-  for (const auto& [allocator, setting, capacity] : explanation.what_ifs) {
-    what_ifs.push_back(
-        {{"allocator", allocator}, {"setting", setting}, {"capacity_bytes", or_null(capacity)}});
-  }
-  const Layout& layout = explanation.layout;
-  const auto if_recorded = [&](Bytes bytes) { return layout.is_recorded ? Json(bytes) : Json(); };
-  return dump({{"verdict", name_of(explanation.verdict)},
-               {"headline", explanation.headline},
-               {"reasons", explanation.reasons},
-               {"file", explanation.path},
-               {"format", explanation.format},
-               {"device", explanation.device},
-               {"events", explanation.events},
-               {"request", explanation.request ? oom_json(*explanation.request) : Json()},
-               {"other_ooms", others},
-               {"capacity_bytes", or_null(explanation.capacity_bytes)},
-               {"peak_requested_bytes", explanation.peak_live_bytes},
-               {"moment", explanation.moment},
-               {"live_bytes", layout.live_bytes},
-               {"reserved_bytes", if_recorded(layout.reserved_bytes)},
-               {"largest_free_bytes", if_recorded(layout.largest_free_bytes)},
-               {"pinning", groups_json(explanation.pinning)},
-               {"largest", groups_json(explanation.largest)},
-               {"min_capacity_bytes", explanation.min_capacity_bytes},
-               {"what_ifs", what_ifs},
-               {"recurs_under_torch", or_null(explanation.recurs)},
-               {"caveats", explanation.caveats},
-               {"warnings", explanation.warnings}});
 }
 
 std::string replay_json(const Replay& replay) {

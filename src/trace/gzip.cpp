@@ -1,105 +1,94 @@
 #define ZLIB_CONST
+#include "trace/gzip.h"
+
 #include <fmt/core.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <new>
-#include <string_view>
 
-#include "trace/input.h"
 #include "vmmref/program.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
-namespace {
 
-class Inflater {
- public:
-  Inflater() {
-    constexpr int kGzipWrapper = 16;
-    if (inflateInit2(&stream_, MAX_WBITS + kGzipWrapper) != Z_OK) throw std::bad_alloc();
-  }
-  Inflater(const Inflater&) = delete;
-  Inflater& operator=(const Inflater&) = delete;
-  ~Inflater() { inflateEnd(&stream_); }
-
-  /// Takes from the front of `input` and adds at most one chunk to `output`. True at the end of a
-  /// member, after which the next call starts another.
-  bool step(std::string_view& input, std::string& output) {
-    const auto offered = static_cast<uInt>(std::min<Bytes>(input.size(), GiB));
-    stream_.next_in = reinterpret_cast<const Bytef*>(input.data());
-    stream_.avail_in = offered;
-    stream_.next_out = reinterpret_cast<Bytef*>(chunk_.data());
-    stream_.avail_out = static_cast<uInt>(chunk_.size());
-    check(inflate(&stream_, Z_NO_FLUSH));
-    input.remove_prefix(offered - stream_.avail_in);
-    output.append(chunk_, 0, chunk_.size() - stream_.avail_out);
-    if (status_ != Z_STREAM_END) return false;
-    check(inflateReset(&stream_));
-    return true;
-  }
-
- private:
-  void check(int status) {
-    status_ = status;
-    if (status == Z_OK || status == Z_STREAM_END) return;
-    if (status == Z_MEM_ERROR) throw std::bad_alloc();
-    // There is always room for output, so only input can be lacking.
-    if (status == Z_BUF_ERROR) throw InputError("the gzip data is truncated");
-    throw InputError(fmt::format("the gzip data is corrupt ({})",
-                                 stream_.msg != nullptr ? stream_.msg : zError(status)));
-  }
-
-  z_stream stream_{};
-  int status_ = Z_OK;
-  std::string chunk_ = std::string(64 * KiB, '\0');
-};
-
-void check_growth(Bytes input_bytes, Bytes output_bytes, const InputLimits& limits) {
-  if (output_bytes > limits.max_bytes) {
-    throw InputError("the gzip data expands beyond the limit of " + size_text(limits.max_bytes));
-  }
-  if (output_bytes > limits.grace_bytes + limits.max_ratio * input_bytes) {
+struct Gunzip::State {
+  void check_growth() const {
+    if (output_bytes > limits.max_bytes)
+      throw InputError("the gzip data expands beyond the limit of " + size_text(limits.max_bytes));
+    if (output_bytes <= limits.grace_bytes + limits.max_ratio * input_bytes) return;
     throw InputError(fmt::format(
         "the gzip data expands more than {}-fold, which is the limit; if you trust the file, "
         "decompress it first",
         limits.max_ratio));
   }
-}
 
-/// The last member's size modulo 2^32, by its own account: good enough to reserve memory by.
-Bytes claimed_bytes(std::string_view gzip) {
-  Bytes bytes = 0;
-  for (std::size_t i = 1; i <= 4 && i <= gzip.size(); ++i) {
-    bytes = bytes << 8 | static_cast<unsigned char>(gzip[gzip.size() - i]);
+  /// Takes from the front of `input`, and gives out at most one chunk. True if that was full.
+  bool step(std::string_view& input) {
+    const auto offered = static_cast<uInt>(std::min<Bytes>(input.size(), GiB));
+    stream.next_in = reinterpret_cast<const Bytef*>(input.data());
+    stream.avail_in = offered;
+    stream.next_out = reinterpret_cast<Bytef*>(chunk.data());
+    stream.avail_out = static_cast<uInt>(chunk.size());
+    const int status = inflate(&stream, Z_NO_FLUSH);
+    if (status == Z_MEM_ERROR) throw std::bad_alloc();
+    if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR) {
+      throw InputError(fmt::format("the gzip data is corrupt ({})",
+                                   stream.msg != nullptr ? stream.msg : zError(status)));
+    }
+    input.remove_prefix(offered - stream.avail_in);
+    input_bytes += offered - stream.avail_in;
+    output_bytes += chunk.size() - stream.avail_out;
+    output(std::string_view(chunk).substr(0, chunk.size() - stream.avail_out));
+    check_growth();
+    is_in_member = status != Z_STREAM_END;
+    if (!is_in_member) inflateReset(&stream);
+    return is_in_member && stream.avail_out == 0;
   }
-  return bytes;
+
+  const InputLimits& limits;
+  Sink output;
+  z_stream stream{};
+  std::string chunk = std::string(64 * KiB, '\0');
+  bool is_in_member = true;
+  Bytes input_bytes = 0, output_bytes = 0, trailing_bytes = 0;
+  bool has_junk = false;
+};
+
+Gunzip::Gunzip(const InputLimits& limits, Sink output)
+    : state_(new State{limits, std::move(output)}) {
+  constexpr int kGzipWrapper = 16;
+  if (inflateInit2(&state_->stream, MAX_WBITS + kGzipWrapper) != Z_OK) throw std::bad_alloc();
 }
 
-}  // namespace
+Gunzip::~Gunzip() { inflateEnd(&state_->stream); }
+
+void Gunzip::add(std::string_view input) {
+  State& state = *state_;
+  for (bool has_more = false; has_more || !input.empty(); has_more = state.step(input)) {
+    if (state.is_in_member || (state.trailing_bytes == 0 && input.front() == '\x1f')) continue;
+    // gzip itself accepts padding with zeros.
+    state.has_junk |= input.find_first_not_of('\0') != std::string_view::npos;
+    state.trailing_bytes += input.size();
+    return;
+  }
+}
+
+void Gunzip::finish() const {
+  if (state_->is_in_member) throw InputError("the gzip data is truncated");
+  if (!state_->has_junk) return;
+  throw InputError(fmt::format("the gzip data is followed by {} bytes that are not gzip",
+                               state_->trailing_bytes));
+}
 
 bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
 
-std::string gunzip_if_needed(std::string bytes, const InputLimits& limits,
-                             const HeadCheck& check_head) {
+std::string gunzip_if_needed(std::string bytes, const InputLimits& limits) {
   if (!is_gzip(bytes)) return bytes;
-  constexpr Bytes kPlausibleRatio = 32;
   std::string output;
-  output.reserve(std::min(claimed_bytes(bytes), kPlausibleRatio * bytes.size()));
-
-  Inflater inflater;
-  std::string_view rest = bytes;
-  for (bool more = true; more;) {
-    const bool had_head = output.size() >= MiB;
-    more = !inflater.step(rest, output) || is_gzip(rest);
-    if (check_head && !had_head && output.size() >= MiB) check_head(output);
-    check_growth(bytes.size() - rest.size(), output.size(), limits);
-  }
-  // gzip itself accepts padding with zeros.
-  if (rest.find_first_not_of('\0') != std::string_view::npos) {
-    throw InputError(
-        fmt::format("the gzip data is followed by {} bytes that are not gzip", rest.size()));
-  }
+  Gunzip gunzip(limits, [&](std::string_view piece) { output += piece; });
+  gunzip.add(bytes);
+  gunzip.finish();
   return output;
 }
 

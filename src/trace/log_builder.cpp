@@ -56,6 +56,13 @@ void LogBuilder::fail(const Call& call) {
   trace_.failures.push_back({.bytes = bytes, .stream = streams_.number(call.stream)});
 }
 
+void LogBuilder::keep_older(Bytes live_bytes) {
+  if (live_bytes <= live_bytes_) return;
+  older_.push_back(add_block({.bytes = live_bytes - live_bytes_}));
+  trace_.initial_bytes += live_bytes - live_bytes_;
+  counts_all_older_ = true;
+}
+
 BlockId LogBuilder::add_block(const Call& call) {
   if (call.bytes > kMaxCapacityBytes) {
     throw InputError(fmt::format("a block of {} bytes is above the limit of {}", call.bytes,
@@ -100,7 +107,10 @@ void LogBuilder::add_warnings() {
   const auto warn = [&](std::size_t count, std::string_view text) {
     if (count != 0) trace_.warnings.push_back(fmt::format("{}: {}", text, count));
   };
-  if (!older_.empty()) {
+  if (counts_all_older_) {
+    trace_.warnings.push_back(
+        fmt::format("the log starts late, with {} live", rounded_size_text(trace_.initial_bytes)));
+  } else if (!older_.empty()) {
     trace_.warnings.push_back(
         fmt::format("the log starts late: it frees {} that it did not allocate, taken as live from "
                     "the start; older blocks that it never frees are not counted",
@@ -118,6 +128,7 @@ Trace LogBuilder::finish(std::size_t source_events, std::vector<std::string> war
   trace_.source_events = source_events;
   trace_.warnings = std::move(warnings);
   add_warnings();
+  mark_survivals(trace_);
   return std::move(trace_);
 }
 

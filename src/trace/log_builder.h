@@ -32,6 +32,8 @@ class LogBuilder {
   /// Frees a block that was live before the log began, whatever its key.
   void free_older(const Call& call);
   void fail(const Call& call);
+  /// Adds a block that was there all along, if that is needed for so much to be live by now.
+  void keep_older(Bytes live_bytes);
 
   /// `warnings` come before the builder's own.
   Trace finish(std::size_t source_events, std::vector<std::string> warnings) &&;
@@ -47,6 +49,7 @@ class LogBuilder {
   /// Every key so far, and its block while that is live.
   std::map<Key, std::optional<BlockId>> keys_;
   std::vector<BlockId> older_;
+  bool counts_all_older_ = false;
   /// Without the older blocks.
   Bytes live_bytes_ = 0;
   std::size_t missing_frees_ = 0;

@@ -7,7 +7,8 @@
 
 namespace vmmref {
 
-/// Both figures count the input after decompression and decoding. May be empty.
+/// Both figures count the input after decompression and decoding; the total is 0 if it is not
+/// known. May be empty.
 using ReadProgress = std::function<void(Bytes done_bytes, Bytes total_bytes)>;
 
 /// Passes progress on about once a MiB, so that a reader may tick for every item.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -98,19 +99,6 @@ Entry read_entry(Value record, Action action) {
   return entry;
 }
 
-void read_event(Value record, Device& device, Sites& sites) {
-  ++device.event_count;
-  const std::string_view name = field(record, "action", Kind::string).text();
-  if (const auto action = action_named(name)) {
-    Entry& entry = device.history.emplace_back(read_entry(record, *action));
-    if (*action == Action::alloc) entry.site = sites.number(record);
-    entry.is_expandable = name.ends_with("map");
-    device.has_oom |= *action == Action::oom;
-  } else if (!is_marker(name) && device.unknown_count++ == 0) {
-    device.first_unknown_action = name.substr(0, KiB);
-  }
-}
-
 class Reader {
  public:
   // Without sharing, reading takes less than one step for each reference. Document's own limit is
@@ -122,7 +110,9 @@ class Reader {
     root_.kind() == Kind::list ? read_segments(root_) : read_parts();
     snapshot_.collects_garbage = collects_garbage(root_);
     snapshot_.settings = read_settings(root_, snapshot_);
-    snapshot_.sites = std::move(sites_).take();
+    snapshot_.rules = read_rules(root_);
+    snapshot_.sites = std::move(sites_.texts);
+    snapshot_.stacks = std::move(sites_.stacks);
     return std::move(snapshot_);
   }
 
@@ -158,6 +148,25 @@ class Reader {
     }
   }
 
+  void read_event(Value record, Device& device) {
+    ++device.event_count;
+    const std::string_view name = field(record, "action", Kind::string).text();
+    const auto action = action_named(name);
+    if (!action) {
+      if (!is_marker(name) && device.unknown_count++ == 0)
+        device.first_unknown_action = name.substr(0, KiB);
+      return;
+    }
+    Entry& entry = device.history.emplace_back(read_entry(record, *action));
+    if (*action == Action::alloc || *action == Action::oom) entry.stack = sites_.number(record);
+    entry.is_expandable = name.ends_with("map");
+    if (*action != Action::oom) return;
+    const auto time = record.find("time_us");
+    std::optional<double> time_us = time ? time->real() : std::nullopt;
+    if (!std::isfinite(time_us.value_or(0))) time_us.reset();
+    device.oom_pools_and_times.emplace_back(pool_of(record, "pool_id"), time_us);
+  }
+
   void read_histories(Value histories) {
     if (histories.size() > kMaxDevice + 1) throw InputError("'device_traces' has too many devices");
     for (std::size_t i = 0; i < histories.size(); ++i) {
@@ -166,8 +175,7 @@ class Reader {
       if (histories[i].size() == 0) continue;
       Device& device = snapshot_.devices[static_cast<int>(i)];
       device.history.reserve(histories[i].size());
-      for_each_record(histories[i], name,
-                      [&](Value record) { read_event(record, device, sites_); });
+      for_each_record(histories[i], name, [&](Value record) { read_event(record, device); });
     }
   }
 
@@ -189,8 +197,8 @@ class Reader {
       const Bytes bytes = number(block, "size", kMaxCapacityBytes);
       next = address + bytes;
       if (field(block, "state", Kind::string).text() == "inactive") return;
-      if (!live.try_emplace(address,
-                            LiveBlock{requested_bytes(block, bytes), stream, site_of(block)})
+      if (!live.try_emplace(address, LiveBlock{requested_bytes(block, bytes), stream,
+                                               stack_of(block), bytes})
                .second) {
         throw InputError(fmt::format("another live block has its address, {:#x}", address));
       }
@@ -199,20 +207,20 @@ class Reader {
     const Bytes bytes = optional_number(segment, "total_size", kMaxCapacityBytes)
                             .value_or(std::min(next - std::min(next, start), kMaxCapacityBytes));
     snapshot_.devices[index].segments.push_back(
-        {start, bytes, stream, pool_of(segment),
+        {start, bytes, stream, pool_of(segment, "segment_pool_id").value_or(0),
          expandable && expandable->boolean().value_or(false)});
   }
 
-  std::uint32_t pool_of(Value segment) {
-    const auto id = segment.find("segment_pool_id");
-    if (!id || id->kind() != Kind::list || id->size() != 2) return 0;
+  std::optional<PoolId> pool_of(Value record, std::string_view name) {
+    const auto id = record.find(name);
+    if (!id || id->kind() != Kind::list || id->size() != 2) return std::nullopt;
     const std::pair key((*id)[0].bits().value_or(0), (*id)[1].bits().value_or(0));
     if (key.first == 0 && key.second == 0) return 0;
     return pools_.try_emplace(key, 1 + pools_.size() % kMaxPools).first->second;
   }
 
   /// Old versions keep a block's frames under `history`.
-  std::uint32_t site_of(Value block) {
+  std::uint32_t stack_of(Value block) {
     const auto history = optional_field(block, "history", Kind::list);
     return sites_.number(history && history->size() != 0 ? open((*history)[0]) : block);
   }

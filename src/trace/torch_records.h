@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "trace/document.h"
-#include "vmmref/driver.h"
+#include "trace/trace.h"
 
 namespace vmmref::torch_records {
 
@@ -32,8 +32,8 @@ struct Entry {
   std::uint64_t stream = 0;
   /// Only for an OOM.
   std::optional<Bytes> device_free_bytes{};
-  /// Into Snapshot::sites.
-  std::uint32_t site = 0;
+  /// Into Snapshot::stacks.
+  std::uint32_t stack = 0;
   /// For segment_map and segment_unmap.
   bool is_expandable = false;
 };
@@ -51,7 +51,9 @@ struct LiveBlock {
   /// As requested if the snapshot says, else as rounded.
   Bytes bytes = 0;
   std::uint64_t stream = 0;
-  std::uint32_t site = 0;
+  std::uint32_t stack = 0;
+  /// As the allocator holds it, or 0 if that is not known.
+  Bytes held_bytes = 0;
 };
 using LiveBlocks = std::map<Address, LiveBlock>;
 
@@ -62,7 +64,8 @@ struct Device {
   std::size_t event_count = 0;
   std::size_t unknown_count = 0;
   std::string first_unknown_action{};
-  bool has_oom = false;
+  /// For each OOM, in order. Only recent versions record these.
+  std::vector<std::pair<std::optional<PoolId>, std::optional<double>>> oom_pools_and_times{};
   /// When the snapshot was taken.
   LiveBlocks live{};
   std::vector<Segment> segments{};
@@ -75,7 +78,9 @@ struct Snapshot {
   bool collects_garbage = false;
   /// As Trace::torch_settings.
   std::string settings{};
+  TorchRules rules{};
   std::vector<std::string> sites{};
+  std::vector<Trace::Stack> stacks{};
 };
 
 /// Throws InputError, which names the record at fault. No address plus its size overflows.

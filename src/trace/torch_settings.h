@@ -11,5 +11,6 @@ namespace vmmref::torch_records {
 std::string read_settings(Document::Value root, const Snapshot& snapshot);
 
 bool collects_garbage(Document::Value root);
+TorchRules read_rules(Document::Value root);
 
 }  // namespace vmmref::torch_records

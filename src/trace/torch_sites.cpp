@@ -1,17 +1,14 @@
 #include "trace/torch_sites.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <boost/container_hash/hash.hpp>
 
 namespace vmmref::torch_records {
 namespace {
 
 std::string_view text_at(Document::Value frame, std::string_view key) {
-  constexpr std::size_t kLongest = 200;
   const auto value = frame.find(key);
-  const std::string_view text = value ? value->text() : "";
-  return text.substr(text.size() - std::min(text.size(), kLongest));
+  return value ? value->text() : "";
 }
 
 }  // namespace
@@ -19,36 +16,57 @@ std::string_view text_at(Document::Value frame, std::string_view key) {
 Sites::Frame Sites::read(Document::Value frame) {
   const auto [known, is_new] = frames_.try_emplace(frame.id());
   if (!is_new) return known->second;
-  std::string file = "/" + std::string(text_at(frame, "filename"));
-  std::replace(file.begin(), file.end(), '\\', '/');
-  const auto has = [&](std::string_view part) { return file.find(part) != std::string::npos; };
-  const bool is_python = file.ends_with(".py") || file.ends_with(".ipynb") ||
-                         (file.starts_with("/<") && !has("<frozen") && !has("<invalid>"));
-  if (!is_python) return {};
-
+  const std::string_view file = text_at(frame, "filename"), name = text_at(frame, "name");
+  const FrameOwner owner = owner_of_file(file);
+  if (owner == FrameOwner::none) return {};
   const auto line = frame.find("line");
-  const std::string text =
-      fmt::format("{}:{} ({})", text_at(frame, "filename"), line ? line->natural().value_or(0) : 0,
-                  text_at(frame, "name"));
-  const auto [entry, is_first] = numbers_.try_emplace(text, texts_.size());
-  if (is_first) texts_.push_back(text);
-  const bool is_torch = has("/torch/") || has("/torch_npu/") || has("/torchinductor_");
-  const bool is_library = has("-packages/") || has("/lib/python");
-  const Owner owner = is_torch ? Owner::torch : is_library ? Owner::library : Owner::user;
-  return known->second = {owner, entry->second};
+  const auto [entry, is_first] = sites_.try_emplace(
+      frame_text(file, line ? line->natural().value_or(0) : 0, name), texts.size());
+  if (is_first) texts.push_back(entry->first);
+  // Other frames of PyTorch's only wrap the user's loop.
+  const bool wraps = file.ends_with("_contextlib.py") || name == "_wrap" ||
+                     name == "decorate_autocast" || file.ends_with("__init__.py");
+  const bool sets_up = name == "__init__" || name == "_apply" || name == "from_pretrained" ||
+                       name.starts_with("load_") || name.starts_with("_load");
+  return known->second = {owner, entry->second, owner == FrameOwner::torch && !wraps, sets_up};
+}
+
+Trace::Stack Sites::describe(const std::vector<Frame>& frames) {
+  constexpr std::size_t kMostFrames = 64;
+  Trace::Stack stack;
+  const auto best = std::ranges::min_element(frames, {}, &Frame::owner);
+  stack.site = best->site;
+  const auto library = std::ranges::find(frames.begin(), best, FrameOwner::library, &Frame::owner);
+  if (library != best) stack.library_site = library->site;
+  for (std::size_t i = 0; i < std::min(frames.size(), kMostFrames); ++i)
+    stack.frames.push_back(frames[i].site);
+  stack.sets_up = std::ranges::any_of(frames, &Frame::sets_up);
+  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+    stack.is_in_model |= frame->enters_model;
+    if (frame->owner == FrameOwner::torch) continue;
+    boost::hash_combine(stack.place_in_loop, frame->site);
+    if (stack.is_in_model) break;
+  }
+  return stack;
 }
 
 std::uint32_t Sites::number(Document::Value record) {
-  const auto stack = record.find("frames");
-  if (!stack || stack->kind() != Document::Kind::list || stack->size() == 0) return 0;
-  const auto [known, is_new] = stacks_.try_emplace(stack->id());
+  const auto list = record.find("frames");
+  if (!list || list->kind() != Document::Kind::list) return 0;
+  const auto [known, is_new] = by_value_.try_emplace(list->id());
   if (!is_new) return known->second;
-  Frame best;
-  for (std::size_t i = 0; i < stack->size() && best.owner != Owner::user; ++i) {
-    const Frame frame = read((*stack)[i]);
-    if (frame.owner < best.owner) best = frame;
+  std::vector<Frame> frames;
+  std::vector<std::uint32_t> sites;
+  for (std::size_t i = 0; i < list->size(); ++i) {
+    const Frame frame = read((*list)[i]);
+    if (frame.owner == FrameOwner::none) continue;
+    frames.push_back(frame);
+    sites.push_back(frame.site);
   }
-  return known->second = best.number;
+  if (frames.empty()) return 0;
+  const auto [entry, is_first] = by_sites_.try_emplace(std::move(sites), stacks.size());
+  if (is_first) stacks.push_back(describe(frames));
+  return known->second = entry->second;
 }
 
 }  // namespace vmmref::torch_records

@@ -34,16 +34,6 @@ std::string device_list(const Snapshot& snapshot) {
   return list.empty() ? "none" : list;
 }
 
-int busiest_device(const Snapshot& snapshot) {
-  const auto rank = [](const Device& device) {
-    return std::tuple(device.has_oom, device.history.size(), device.live.size());
-  };
-  const auto is_quieter = [&](const auto& a, const auto& b) {
-    return rank(a.second) < rank(b.second);
-  };
-  return std::max_element(snapshot.devices.begin(), snapshot.devices.end(), is_quieter)->first;
-}
-
 /// Turns addresses into blocks, going forward from the rewound state.
 class Importer {
  public:
@@ -62,6 +52,8 @@ class Importer {
       follow(device_.history[i]);
     }
     finish_segments();
+    note_held_sizes();
+    mark_survivals(trace_);
     warn_about_extent();
     warn_about_repairs();
   }
@@ -72,14 +64,15 @@ class Importer {
     if (entry.action == Action::alloc) {
       if (free_block(entry.address)) ++missing_frees_;
       trace_.events.push_back(
-          {EventKind::alloc, add_block(entry.address, {entry.bytes, entry.stream, entry.site})});
+          {EventKind::alloc, add_block(entry.address, {entry.bytes, entry.stream, entry.stack})});
     } else if (entry.action == frees) {
       if (!free_block(entry.address)) ++stray_frees_;
     } else if (entry.action == Action::oom) {
       trace_.events.push_back(
           {EventKind::failure, static_cast<std::uint32_t>(trace_.failures.size())});
-      trace_.failures.push_back(
-          {entry.bytes, streams_.number(entry.stream), entry.device_free_bytes});
+      const auto& [pool, time_us] = device_.oom_pools_and_times.at(trace_.failures.size());
+      trace_.failures.push_back({entry.bytes, streams_.number(entry.stream),
+                                 entry.device_free_bytes, false, entry.stack, pool, time_us});
     } else if (entry.action == Action::grow || entry.action == Action::release) {
       trace_.segment_changes.push_back(
           {trace_.events.size(),
@@ -111,6 +104,16 @@ class Importer {
     }
   }
 
+  void note_held_sizes() {
+    for (const auto& [address, id] : live_) {
+      const auto last = device_.live.find(address);
+      Trace::Block& block = trace_.blocks[id];
+      if (last != device_.live.end() && last->second.bytes == block.bytes &&
+          last->second.held_bytes > block.bytes)
+        block.held_bytes = last->second.held_bytes;
+    }
+  }
+
   BlockId add_block(Address address, const torch_records::LiveBlock& block) {
     live_bytes_ += block.bytes;
     if (live_bytes_ > kMaxTraceLiveBytes) {
@@ -118,7 +121,8 @@ class Importer {
                                    size_text(kMaxTraceLiveBytes)));
     }
     const auto id = static_cast<BlockId>(trace_.blocks.size());
-    trace_.blocks.push_back({address, block.bytes, streams_.number(block.stream), block.site});
+    trace_.blocks.push_back({address, block.bytes, streams_.number(block.stream),
+                             trace_.stacks[block.stack].site, 0, block.stack});
     live_.emplace(address, id);
     return id;
   }
@@ -184,23 +188,39 @@ class Importer {
 
 }  // namespace
 
-Trace import_torch_snapshot(const Document& document, std::optional<int> device) {
+std::vector<Trace> import_torch_snapshot(const Document& document, std::optional<int> device) {
+  // Each trace has a copy of the stacks.
+  constexpr std::size_t kMostOthers = 64;
   const Snapshot snapshot = torch_records::read(document);
   if (device && !snapshot.devices.contains(*device)) {
     throw InputError(fmt::format("the snapshot has nothing on device {}; its devices are: {}",
                                  *device, device_list(snapshot)));
   }
-  if (snapshot.devices.empty()) return {.warnings = {"the snapshot has no segments and no events"}};
+  if (snapshot.devices.empty())
+    return {{.warnings = {"the snapshot has no segments and no events"}}};
 
-  Trace trace{.source_device = device ? *device : busiest_device(snapshot)};
-  if (!device && snapshot.devices.size() > 1) {
-    trace.warnings.push_back(fmt::format("the snapshot has devices {}; using device {}",
-                                         device_list(snapshot), trace.source_device));
+  const auto busiest = std::ranges::max_element(snapshot.devices, {}, [](const auto& entry) {
+    const Device& each = entry.second;
+    return std::tuple(!each.oom_pools_and_times.empty(), each.history.size(), each.live.size());
+  });
+  std::vector<Trace> traces;
+  for (const auto& [index, each] : snapshot.devices) {
+    const bool has_oom = !each.oom_pools_and_times.empty() && traces.size() < kMostOthers;
+    if (device ? index != *device : index != busiest->first && !has_oom) continue;
+    traces.push_back({.source_device = index,
+                      .sites = snapshot.sites,
+                      .stacks = snapshot.stacks,
+                      .torch_settings = snapshot.settings,
+                      .torch_rules = snapshot.rules});
+    Importer(each, traces.back()).run(snapshot.collects_garbage);
   }
-  Importer(snapshot.devices.at(trace.source_device), trace).run(snapshot.collects_garbage);
-  trace.sites = snapshot.sites;
-  trace.torch_settings = snapshot.settings;
-  return trace;
+  put_fatal_first(traces);
+  if (!device && snapshot.devices.size() > 1) {
+    traces[0].warnings.insert(traces[0].warnings.begin(),
+                              fmt::format("the snapshot has devices {}; using device {}",
+                                          device_list(snapshot), traces[0].source_device));
+  }
+  return traces;
 }
 
 }  // namespace vmmref

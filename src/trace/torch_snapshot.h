@@ -8,8 +8,9 @@
 
 namespace vmmref {
 
-/// Follows the rules in docs/traces.md. Without `device`, takes the one with an OOM, else the one
-/// with most events, else the one with most live blocks. Throws InputError.
-Trace import_torch_snapshot(const Document& document, std::optional<int> device = std::nullopt);
+/// Follows the rules in docs/traces.md. Gives `device`; or else each device with an OOM, in the
+/// order of put_fatal_first, or else the busiest. Never none. Throws InputError.
+std::vector<Trace> import_torch_snapshot(const Document& document,
+                                         std::optional<int> device = std::nullopt);
 
 }  // namespace vmmref

@@ -41,7 +41,7 @@ std::vector<bool> find_trims(const Device& device, bool collects_garbage) {
     if (next.bytes <= room[begin]) return true;
     // No proof either way. A device that is full to within a small segment is rare in a job that
     // never fails, whereas a small request after empty_cache() is usual.
-    return next.bytes <= kSmallGrowthBytes && !device.has_oom;
+    return next.bytes <= kSmallGrowthBytes && device.oom_pools_and_times.empty();
   };
 
   std::vector<bool> trims(history.size());

@@ -1,6 +1,8 @@
 #include "trace/trace.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "driver/mock/range_map.h"
 
@@ -57,6 +59,50 @@ StreamId StreamNumbers::number(std::uint64_t handle) {
   if (handle == 0) return 0;
   const auto next = static_cast<StreamId>(1 + numbers_.size() % (kMaxStreams - 1));
   return numbers_.try_emplace(handle, next).first->second;
+}
+
+void mark_survivals(Trace& trace) {
+  // A handler may make a few small tensors, as to tell the other ranks.
+  constexpr std::size_t kFewRequests = 3;
+  std::size_t requests = 0;
+  bool went_on = false;
+  for (auto event = trace.events.rbegin(); event != trace.events.rend(); ++event) {
+    if (event->kind == EventKind::alloc)
+      went_on |= ++requests > kFewRequests || trace.blocks[event->index].bytes >= MiB;
+    if (event->kind == EventKind::failure)
+      trace.failures[event->index].survived = std::exchange(went_on, true);
+  }
+}
+
+void put_fatal_first(std::vector<Trace>& devices) {
+  const auto rank = [](const Trace& trace) {
+    const Trace::Failure last =
+        trace.failures.empty() ? Trace::Failure{.survived = true} : trace.failures.back();
+    return std::tuple(!last.survived, !trace.failures.empty(), last.time_us, trace.events.size(),
+                      trace.initial_blocks);
+  };
+  std::ranges::stable_sort(devices, std::greater{}, rank);
+  for (std::size_t i = 1; i < devices.size() && !devices[i].failures.empty(); ++i) {
+    Trace::Failure& last = devices[i].failures.back();
+    last.survived |= last.time_us && last.time_us < devices[0].failures.back().time_us;
+  }
+}
+
+std::optional<std::size_t> last_failure(const Trace& trace) {
+  for (std::size_t event = trace.events.size(); event-- != 0;) {
+    if (trace.events[event].kind == EventKind::failure) return event;
+  }
+  return std::nullopt;
+}
+
+void drop_caught_ooms(const Trace& trace, Program& program, bool keeps_last) {
+  const std::span ops = std::span(program.ops).last(trace.events.size());
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    const auto [kind, index] = trace.events[i];
+    if (kind == EventKind::failure && trace.failures[index].survived &&
+        !(keeps_last && index + 1 == trace.failures.size()))
+      ops[i] = op::Maintain{op::Maintain::Action::trim};
+  }
 }
 
 Bytes peak_requested_bytes(const Trace& trace) {

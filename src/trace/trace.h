@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "trace/torch_rules.h"
 #include "vmmref/program.h"
 
 namespace vmmref {
@@ -22,6 +23,10 @@ struct Trace {
     std::uint32_t site = 0;
     /// Its private pool, if that lasted to the end.
     PoolId pool = 0;
+    /// Into `stacks`.
+    std::uint32_t stack = 0;
+    /// What the allocator set aside for it, if that is recorded and more than `bytes`; else 0.
+    Bytes held_bytes = 0;
     bool operator==(const Block&) const = default;
   };
 
@@ -30,7 +35,30 @@ struct Trace {
     StreamId stream = 0;
     /// What the driver had left, if that was recorded.
     std::optional<Bytes> device_free_bytes{};
+    /// The job went on after it.
+    bool survived = false;
+    std::uint32_t stack = 0;
+    /// These three only if they are recorded. A trace with segments has no need of the last.
+    std::optional<PoolId> pool{};
+    std::optional<double> time_us{};
+    std::optional<Bytes> reserved_bytes{};
     bool operator==(const Failure&) const = default;
+  };
+
+  /// The Python frames of a request. Each number is an index into `sites`.
+  struct Stack {
+    /// The innermost 64, innermost first.
+    std::vector<std::uint32_t> frames{};
+    /// The innermost that is the user's own, else a library's, else Python's, else PyTorch's.
+    std::uint32_t site = 0;
+    /// If that is the user's: the innermost library's line that it leads to, if any.
+    std::uint32_t library_site = 0;
+    /// Equal for stacks that differ only inside a layer of a model, or inside an optimizer. So a
+    /// loop over layers stays at one place, and a loop over steps comes back to each.
+    std::size_t place_in_loop = 0;
+    bool is_in_model = false;
+    /// It builds or loads a model.
+    bool sets_up = false;
   };
 
   struct Event {
@@ -78,11 +106,15 @@ struct Trace {
 
   /// Lines of the user's source, as the file has them. The first is empty, for a block with none.
   std::vector<std::string> sites{""};
+  std::vector<Stack> stacks{Stack{{}, 0, 0, 0, false, false}};
   /// Both are empty if the format has no segments.
   std::vector<Segment> final_segments{};
   std::vector<SegmentChange> segment_changes{};
   /// For a PyTorch snapshot: those of its settings that bear on where blocks go.
   std::optional<std::string> torch_settings{};
+  TorchRules torch_rules{};
+  /// The whole device, if that is recorded.
+  std::optional<Bytes> device_bytes{};
 };
 
 /// Importers refuse a trace with more than this live at once, so sums of sizes cannot overflow.
@@ -100,6 +132,19 @@ class StreamNumbers {
  private:
   std::map<std::uint64_t, StreamId> numbers_;
 };
+
+/// Sets `survived` where another failure follows, or more requests than cleaning up would make.
+void mark_survivals(Trace& trace);
+/// For the devices of one process. First comes the one whose OOM ended it, else the one with the
+/// last OOM, else the busiest. An OOM is marked as survived if one on another device came later.
+void put_fatal_first(std::vector<Trace>& devices);
+
+/// Into `events`.
+std::optional<std::size_t> last_failure(const Trace& trace);
+
+/// In a program that ends with the trace's events, turns each OOM that the job survived into the
+/// trim that the allocator made for it. `keeps_last` spares the last.
+void drop_caught_ooms(const Trace& trace, Program& program, bool keeps_last = false);
 
 /// The most requested bytes live at once. Failed requests do not count.
 Bytes peak_requested_bytes(const Trace& trace);

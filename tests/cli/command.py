@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import unittest
@@ -66,6 +67,15 @@ class CommandTest(unittest.TestCase):
         out, err = self.vmmref(*arguments, status=2, **options)
         self.assertEqual(out, "")
         return err
+
+    def in_browser(self, name):
+        """The document as Chromium has built it."""
+        if not shutil.which("chromium"):
+            self.skipTest("needs chromium")
+        command = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
+        command += [f"--user-data-dir={self.folder}/profile", "--dump-dom"]
+        command.append((self.folder / name).as_uri())
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True)
 
     def program(self, body):
         path = self.folder / "program.vmm"

@@ -44,8 +44,8 @@ class Explain(CommandTest):
         result = self.explain(data)
         self.assertEqual(result["request"]["request_bytes"], 21 * MIB)
         self.assertEqual([oom["request_bytes"] for oom in result["other_ooms"]], [99 * MIB])
-        self.assertEqual(result["min_capacity_bytes"], 120 * MIB)
-        self.assertEqual(result["what_ifs"][-1]["capacity_bytes"], 42 * MIB)
+        # The first was caught, so no device need serve it.
+        self.assertEqual(result["min_capacity_bytes"], 42 * MIB)
 
     def test_a_request_is_judged_against_the_final_state(self):
         data = snapshot([10 * MIB, -15 * MIB, 10 * MIB, -15 * MIB], 0)

@@ -3,12 +3,13 @@ import re
 from xml.etree import ElementTree
 
 from command import TRACES, CommandTest
+from jobs import Job
 from snapshots import MIB, snapshot
 
 HOSTILE = "</title></style><script>alert(1)</script>\"'&amp;<img src=//x>"
 TAGS = {
     *("html", "head", "meta", "title", "style", "body", "h1", "h2", "h3", "p", "span", "div"),
-    *("ul", "li", "b", "i", "code", "table", "tr", "th", "td"),
+    *("ul", "ol", "li", "b", "i", "pre", "table", "tr", "th", "td"),
     *("svg", "g", "rect", "path", "line", "text"),
 }
 
@@ -41,7 +42,7 @@ class Html(CommandTest):
     def test_a_real_oom_has_the_verdict_first_and_then_each_part(self):
         page = self.page(TRACES / "gpt2_full.native.pickle.gz")
         self.assertEqual(page.findtext("body/p/span"), "fragmentation")
-        self.assertEqual([part.tag for part in page.find("body")][:3], ["p", "h1", "ul"])
+        self.assertEqual([part.tag for part in page.find("body")][:4], ["p", "h1", "p", "ul"])
         timeline = chart(page, "Memory over time")
         self.assertEqual(
             [path.get("class") for path in timeline.iter("path")], ["reserved", "live"]
@@ -73,6 +74,27 @@ class Html(CommandTest):
         for expected in (name, "<script>alert(1)", "'<script>'"):
             self.assertIn(expected, text)
         self.assertIsNone(re.search("[\x1b\u202e]", text))
+
+    def test_a_browser_shows_each_part_and_the_files_text_as_text(self):
+        job, place = Job(), HOSTILE.replace(" ", "") + ".py:1 f"
+        self.page(job.go_on().snapshot(), name="early.pickle")
+        scratch = job.oom(9000, 0).segment(20)
+        for _ in range(8):
+            job.alloc(64, place)
+            job.free(job.alloc(20, "job.py:2 f", within=scratch))
+        self.page(job.oom(64, 0, place).snapshot(), "early.pickle")
+        dom = self.in_browser("page.html")
+        self.assertNotRegex(dom, "<(script|img)")
+        for heading in (
+            "What to do",
+            "stack",
+            "Where the memory was",
+            "What grows",
+            "differ",
+            "Other OOMs",
+        ):
+            self.assertRegex(dom, f"<h2>[^<]*{heading}")
+        self.assertIn("<b>&lt;/title&gt;&lt;/style&gt;&lt;script&gt;alert(1)", dom)
 
     def test_many_small_blocks_are_merged_and_keep_their_length(self):
         page = self.page(snapshot([512, -512] * 8192, 2 * MIB))

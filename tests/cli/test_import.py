@@ -138,7 +138,7 @@ class Formats(ImportTest):
             self.assertIn(words, message)
         self.assertIn("with xz", self.refused("replay", "-", stdin=b"\xfd7zXZ\0\0"))
         self.assertIn("as CSV", self.refused("replay", "-", stdin=b"PK\3\4 xl/workbook.xml"))
-        self.assertIn("'segments'", self.refused("replay", "-", stdin=b'{"traceEvents": []}'))
+        self.assertIn("'segments'", self.refused("replay", "-", stdin=b'{"events": []}'))
 
     def test_a_wrong_file_is_refused_by_its_start(self):
         self.assertIn("no known format", self.refused("replay", "/dev/zero"))

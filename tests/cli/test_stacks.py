@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import unittest
@@ -171,13 +170,8 @@ class Reports(StackTest):
         self.assertIn(self.finding["cause"], failure)
         self.vmmref("replay", self.finding["program"], "--subject", self.subject, status=1)
 
-    @unittest.skipUnless(shutil.which("chromium"), "needs chromium")
     def test_a_browser_shows_it_as_text_too(self):
-        command = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
-        command += [f"--user-data-dir={self.folder}/profile", "--dump-dom"]
-        dom = subprocess.check_output(
-            [*command, (self.folder / "page.html").as_uri()], stderr=subprocess.DEVNULL, text=True
-        )
+        dom = self.in_browser("page.html")
         self.assertNotRegex(dom, "<(script|img)")
         self.assertIn(MARKUP.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), dom)
 

@@ -5,6 +5,7 @@ import pickle
 from peers import SITE, TORCH, CommandTest, needs_torch
 
 # isort: split
+from jobs import Job
 from pages import run_console_examples
 from snapshots import MIB, real
 
@@ -50,6 +51,36 @@ class Explain(CommandTest):
         theirs = self.json("replay", "s", "--subject", TORCH)
         self.assertEqual((theirs["ooms"], theirs["capacity_bytes"] // MIB), (1, 7949))
         self.assertEqual(self.json("replay", "s", status=1)["ooms"], 0)
+
+    def test_advice_is_tested_only_if_the_replay_fits(self):
+        job = Job().oom(30000, 8192)
+        job.pinned(5000)
+        result = self.json("explain", self.saved(job.oom(6000, 3192).snapshot()), *WITH_TORCH)
+        self.assertEqual([each["tested"] for each in result["advice"]], [True] * 3)
+        self.assertIn("=expandable_segments:True", result["advice"][0]["text"])
+        self.assertIn("just before job.py:2", result["advice"][2]["text"])
+        self.assertLess(result["what_ifs"][-1]["capacity_bytes"], 6100 * MIB)
+
+        job = Job()
+        job.free(job.alloc(4096, within=job.segment(4096, pool=1)))
+        result = self.json("explain", self.saved(job.oom(5000, 4096).snapshot()), *WITH_TORCH)
+        self.assertFalse(any(each["tested"] for each in result["advice"]))
+        self.assertIn("still ran out", result["will_not_help"][0])
+
+    def test_shrinking_keeps_the_cause(self):
+        for where, cause in (
+            ({}, "holes"),
+            ({"stream": 64}, "other-stream"),
+            ({"pool": 1}, "private-pool"),
+        ):
+            job = Job()
+            job.pinned(1000)
+            job.pinned(4000, **where)
+            self.vmmref(
+                "shrink", self.saved(job.oom(5000, 3192).snapshot()), "--subject", TORCH, "-o", "s"
+            )
+            self.assertLessEqual(len((self.folder / "s").read_text().splitlines()), 12)
+            self.assertEqual(self.json("explain", "s", "--no-torch")["causes"], [cause])
 
     def test_the_docs_show_what_the_commands_print(self):
         run_console_examples(self, needing_torch=True, env={"PYTHONPATH": SITE} if SITE else None)

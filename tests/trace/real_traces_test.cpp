@@ -13,7 +13,7 @@ namespace {
 
 Trace load(const std::string& name) {
   const std::string path = VMMREF_SOURCE_DIR "/traces/" + name + ".pickle.gz";
-  return import_torch_snapshot(read_pickle(read_input(path)));
+  return import_torch_snapshot(read_pickle(read_input(path))).front();
 }
 
 Bytes peak_bytes(const Program& program) {

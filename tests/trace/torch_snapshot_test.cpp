@@ -33,7 +33,7 @@ Pickled snapshot(const Records& segments, const Records& histories) {
 }
 
 Trace load(const Pickled& root, std::optional<int> device = {}) {
-  return import_torch_snapshot(read_pickle(dumps(root)), device);
+  return import_torch_snapshot(read_pickle(dumps(root)), device).front();
 }
 
 Trace load_history(const Records& events, const Records& final_blocks = {}) {

@@ -82,6 +82,8 @@ struct CompareArguments {
 int compare(const CompareArguments& arguments);
 
 struct ExplainArguments {
+  /// In place of the input's path.
+  std::vector<std::string> paths;
   InputArguments input;
   std::optional<std::string> request;
   std::optional<std::string> html;

@@ -1,11 +1,12 @@
-#include "explain/explain.h"
-
+#include <algorithm>
 #include <filesystem>
 
 #include "adapters/peers.h"
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
-#include "report/explain_report.h"
+#include "explain/evidence.h"
+#include "report/explain/explain_report.h"
+#include "vmmref/text.h"
 
 namespace vmmref::cli {
 namespace {
@@ -15,7 +16,8 @@ std::variant<std::string, OpenSubject> open_torch(const ExplainArguments& argume
   if (arguments.torch) return open_subject({"torch:" + *arguments.torch});
   if (arguments.no_torch) return "PyTorch's what-ifs were not asked for.";
   if (!has_torch()) {
-    return "With a CUDA build of PyTorch installed, its own modes are sized too. It needs no GPU.";
+    return "With a CUDA build of PyTorch installed, advice is tested and its own modes are sized. "
+           "It needs no GPU.";
   }
   try {
     return open_subject({"torch"});
@@ -33,48 +35,113 @@ Question question_of(const ExplainArguments& arguments) {
   return question;
 }
 
-Trace take_trace(Loaded input, Question& question) {
-  if (input.trace) return std::move(*input.trace);
-  if (question.capacity_bytes) input.program.capacity_bytes = question.capacity_bytes;
-  return to_trace(input.program, question.capacity_bytes.emplace());
+struct InputFile {
+  std::string path;
+  /// It is passed over if it cannot be read.
+  bool is_in_folder = false;
+};
+
+/// Weights would take long to search, and source code may quote a message.
+bool is_no_record(const std::filesystem::path& path) {
+  constexpr std::string_view kKinds =
+      " .pt .pth .bin .safetensors .ckpt .distcp .npy .npz .so .py .pyc .sh .md ";
+  return path.filename().string().starts_with('.') ||
+         kKinds.find(" " + path.extension().string() + " ") != std::string_view::npos;
+}
+
+std::vector<InputFile> files_in(const std::vector<std::string>& paths) try {
+  constexpr std::size_t kMostFiles = 10'000;
+  std::vector<InputFile> files;
+  for (const std::string& path : paths) {
+    if (std::error_code error; path == "-" || !std::filesystem::is_directory(path, error)) {
+      files.push_back({path});
+      continue;
+    }
+    const auto first = static_cast<std::ptrdiff_t>(files.size());
+    for (std::filesystem::recursive_directory_iterator entry(path), end; entry != end; ++entry) {
+      if (is_no_record(entry->path())) {
+        entry.disable_recursion_pending();
+      } else if (std::error_code error; entry->is_regular_file(error)) {
+        files.push_back({entry->path(), true});
+      }
+      if (files.size() > kMostFiles)
+        throw InputError(
+            fmt::format("{} has more than {} files, the limit", quote(path), kMostFiles));
+    }
+    std::ranges::sort(files.begin() + first, files.end(), {}, &InputFile::path);
+  }
+  return files;
+} catch (const std::filesystem::filesystem_error& error) {
+  throw InputError(
+      fmt::format("cannot list {}: {}", printable(error.path1().string()), error.code().message()));
+}
+
+/// Returns why each file was passed over.
+std::vector<std::string> gather(const std::vector<InputFile>& files,
+                                const ExplainArguments& arguments, ProgressLine& progress,
+                                Evidence& evidence) {
+  std::vector<std::string> refusals;
+  std::size_t silent_logs = 0;
+  for (const InputFile& file : files) {
+    try {
+      evidence.add(file.path,
+                   load_file_or_log(file.path, arguments.input.device, shown_on(progress)));
+    } catch (const NoOomMessage&) {
+      // Most ranks have none.
+      if (files.size() == 1) throw;
+      ++silent_logs;
+      continue;
+    } catch (const InputError& error) {
+      if (!file.is_in_folder) throw;
+      refusals.push_back(std::string("passed over: ") + error.what());
+    }
+    if (arguments.html) require_distinct(file.path, *arguments.html);
+  }
+  if (silent_logs != 0)
+    refusals.push_back(fmt::format("files with no trace and no OOM message: {}", silent_logs));
+  if (!evidence.is_empty()) return refusals;
+  throw InputError("no file there has a trace or an OOM message" +
+                   (refusals.empty() ? "" : "; " + refusals[0]));
 }
 
 }  // namespace
 
 int explain(const ExplainArguments& arguments) {
   Question question = question_of(arguments);
+  const std::vector<InputFile> files = files_in(arguments.paths);
   if (arguments.html) {
     require_folder_of(*arguments.html);
-    require_distinct(arguments.input.path, *arguments.html);
+    for (const std::string& path : arguments.paths) require_distinct(path, *arguments.html);
   }
   if (arguments.html == "-" && arguments.json) {
     throw InputError("--html - and --json cannot both have standard output");
   }
-  // Opening PyTorch may start the command again, and standard input can be read only once. A file
-  // comes first, so that a wrong one is refused at once.
+  // Opening PyTorch may start the command again, and a pipe can be read only once. Files come
+  // first, so that a wrong one is refused at once.
   std::optional<std::variant<std::string, OpenSubject>> torch;
-  if (std::error_code error;
-      !std::filesystem::is_regular_file(arguments.input.path, error) &&
-      (arguments.input.path == "-" || std::filesystem::exists(arguments.input.path, error))) {
+  if (std::ranges::any_of(files, [](const InputFile& file) {
+        std::error_code error;
+        return file.path == "-" || std::filesystem::is_other(file.path, error);
+      })) {
     torch = open_torch(arguments);
   }
-  Loaded input = read_file(arguments.input, SettingsOf::any_subject);
-  const std::string format = input.format;
-  Trace trace = take_trace(std::move(input), question);
-  if (!torch) torch = open_torch(arguments);
-
   ProgressLine progress;
   question.on_activity = [&](const std::string& activity) {
     if (progress.is_due()) progress.show(activity);
   };
-  Explanation explanation = vmmref::explain(trace, question);
-  explanation.path = arguments.input.path;
-  explanation.format = format;
+  Evidence evidence(question);
+  const std::vector<std::string> refusals = gather(files, arguments, progress, evidence);
+  progress.clear();
+  if (!torch && evidence.trace() != nullptr) torch = open_torch(arguments);
+
+  Explanation explanation = evidence.explain();
+  explanation.warnings.insert(explanation.warnings.end(), refusals.begin(), refusals.end());
   try {
-    if (const auto* subject = std::get_if<OpenSubject>(&*torch)) {
-      add_torch_what_ifs(trace, subject->execute, subject->title, question.on_activity,
+    const Trace* trace = evidence.trace();
+    if (const auto* subject = trace != nullptr ? std::get_if<OpenSubject>(&*torch) : nullptr) {
+      add_torch_what_ifs(*trace, subject->execute, subject->title, question.on_activity,
                          explanation);
-    } else {
+    } else if (trace != nullptr) {
       explanation.caveats.push_back(std::get<std::string>(*torch));
     }
   } catch (const InputError& error) {

@@ -1,5 +1,6 @@
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
+#include "explain/explain.h"
 #include "explain/oom_shrinker.h"
 #include "explain/torch_start.h"
 #include "oracle/isolate/child_process.h"
@@ -52,10 +53,21 @@ std::optional<Shrunk> shrink_violation(const Program& program, const OpenSubject
   return Shrunk{finding->id, finding->program};
 }
 
+/// Of those that are the allocator's doing.
+std::optional<OomCause> main_cause(const Trace& trace, std::optional<Bytes> capacity_bytes) {
+  for (const OomCause cause : diagnose(trace, {capacity_bytes}).causes) {
+    if (cause == OomCause::holes || cause == OomCause::other_stream ||
+        cause == OomCause::private_pool || cause == OomCause::rounding)
+      return cause;
+  }
+  return std::nullopt;
+}
+
 std::optional<Shrunk> shrink_oom(const Program& program, const OpenSubject& subject,
-                                 const std::function<bool()>& keep_going) {
+                                 const std::function<bool()>& keep_going,
+                                 std::optional<OomCause> cause = {}) {
   if (subject.is_reference) return std::nullopt;
-  std::optional<Program> small = shrink_avoidable_oom(program, subject.execute, keep_going);
+  std::optional<Program> small = shrink_avoidable_oom(program, subject.execute, keep_going, cause);
   if (!small) return std::nullopt;
   small->ops.emplace_back(op::Expect{op::Expect::Outcome::oom});
   return Shrunk{"An OOM that the reference avoids", *small};
@@ -85,10 +97,12 @@ int shrink(const ShrinkArguments& arguments) {
     // The state at the OOM has the job's own cause in it, which a history may lose as it is cut.
     Program state = program;
     state.ops = last_oom_alone(*input.trace);
-    shrunk = shrink_oom(state, subject, keep_going);
+    shrunk =
+        shrink_oom(state, subject, keep_going, main_cause(*input.trace, program.capacity_bytes));
   }
-  if (!shrunk) shrunk = (wants_oom ? shrink_oom : shrink_violation)(program, subject, keep_going);
-  if (!shrunk) shrunk = (wants_oom ? shrink_violation : shrink_oom)(program, subject, keep_going);
+  if (!shrunk && wants_oom) shrunk = shrink_oom(program, subject, keep_going);
+  if (!shrunk) shrunk = shrink_violation(program, subject, keep_going);
+  if (!shrunk && !wants_oom) shrunk = shrink_oom(program, subject, keep_going);
   progress.clear();
   if (!shrunk) {
     throw InputError(

@@ -193,14 +193,17 @@ void apply_overrides(const InputArguments& arguments, const OpenSubject& subject
   program.claims.threads |= set_up.claims.threads;
 }
 
+ReadProgress shown_on(ProgressLine& line) {
+  return [&line](Bytes done_bytes, Bytes total_bytes) {
+    if (!line.is_due()) return;
+    line.show("reading: " + rounded_size_text(done_bytes) +
+              (total_bytes == 0 ? "" : " of " + rounded_size_text(total_bytes)));
+  };
+}
+
 Loaded read_file(const InputArguments& arguments, SettingsOf settings) {
   ProgressLine progress;
-  const auto show = [&](Bytes done_bytes, Bytes total_bytes) {
-    if (!progress.is_due()) return;
-    progress.show(fmt::format("reading: {} of {}", rounded_size_text(done_bytes),
-                              rounded_size_text(total_bytes)));
-  };
-  return load_file(arguments.path, arguments.device, settings, show);
+  return load_file(arguments.path, arguments.device, settings, shown_on(progress));
 }
 
 Loaded load_input(const InputArguments& arguments, const OpenSubject& subject) {

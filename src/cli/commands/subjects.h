@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/support.h"
 #include "oracle/run/execute.h"
 #include "trace/load.h"
 
@@ -35,6 +36,7 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company = Co
 /// program's.
 void apply_overrides(const InputArguments& arguments, const OpenSubject& subject, Program& program);
 
+ReadProgress shown_on(ProgressLine& line);
 Loaded read_file(const InputArguments& arguments, SettingsOf settings);
 
 /// Loads the file with its overrides, and tells the user of its warnings. PyTorch gets a

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "report/explain_charts.h"
-#include "report/explain_report.h"
+#include "report/explain/explain_charts.h"
+#include "report/explain/explain_report.h"
 #include "report/markup.h"
 #include "vmmref/text.h"
 
@@ -37,7 +37,8 @@ table{width:100%;border-collapse:collapse}
 th,td{padding:.25rem .6rem .25rem 0;text-align:left;border-bottom:1px solid var(--rule)}
 .n{text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums}
 @media(min-width:42rem){td.n{width:6.5rem}}
-code{font:.85rem ui-monospace,monospace}
+pre{font:.85rem ui-monospace,monospace;white-space:pre-wrap;margin:.3rem 0;padding:.5rem .7rem;border:1px solid var(--rule);border-radius:4px}
+.advice{padding-left:1.4rem}.advice pre{user-select:all}.advice li{margin-bottom:.7rem}
 .if{display:grid;grid-template-columns:minmax(0,5fr) minmax(0,4fr) 5rem 8.5rem;gap:0 .7rem;
 align-items:center;border-bottom:1px solid var(--rule)}
 .if svg{width:100%;height:1.9rem}
@@ -94,38 +95,91 @@ std::string what_if_section(const Explanation& of) {
   return html + bullets("faint", of.caveats);
 }
 
-std::string group_section(std::string_view heading, const std::vector<Explanation::Group>& groups) {
-  if (groups.empty()) return "";
-  std::string rows;
-  for (const Explanation::Group& group : groups) {
-    rows += fmt::format(R"(<tr><td><code>{}</code></td><td class="n">{}</td><td class="n">{}</td>)"
-                        R"(<td class="n">{}</td></tr>)"
-                        "\n",
-                        escape_markup(group.label), group.blocks, rounded_size_text(group.bytes),
-                        rounded_size_text(group.pinned_bytes));
-  }
-  return fmt::format(R"(<h2>{}</h2><table><tr><th>Group</th><th class="n">Blocks</th>)"
-                     R"(<th class="n">Live</th><th class="n">Pins</th></tr>)"
-                     "\n{}</table>\n",
-                     heading, rows);
+/// The first column is text, and the others are figures. Nothing if there is no row.
+std::string table_section(std::string_view heading, const std::vector<std::string>& columns,
+                          const std::vector<std::vector<std::string>>& rows) {
+  const auto row = [](std::string_view tag, const std::vector<std::string>& cells) {
+    std::string html = "<tr>";
+    for (const std::string& cell : cells)
+      html += fmt::format("<{0}{1}>{2}</{0}>", tag, &cell == cells.data() ? "" : " class=\"n\"",
+                          escape_markup(printable(cell)));
+    return html + "</tr>\n";
+  };
+  std::string html = fmt::format("<h2>{}</h2><table>{}", escape_markup(heading),
+                                 columns.empty() ? "" : row("th", columns));
+  for (const std::vector<std::string>& cells : rows) html += row("td", cells);
+  return rows.empty() ? "" : html + "</table>\n";
 }
 
-std::string other_oom_section(const std::vector<Explanation::Oom>& ooms) {
-  constexpr std::size_t kMostRows = 20;
-  if (ooms.empty()) return "";
-  const std::size_t shown = std::min(ooms.size(), kMostRows);
-  std::string rows;
-  for (std::size_t i = ooms.size() - shown; i < ooms.size(); ++i) {
-    rows += fmt::format(R"(<tr><td>{}</td><td class="n">{}</td><td class="n">{}</td></tr>)"
-                        "\n",
-                        ooms[i].event, rounded_size_text(ooms[i].request_bytes),
-                        rounded_size_text(ooms[i].live_bytes));
+std::string advice_section(const Explanation& of) {
+  std::string items;
+  for (const auto& [paste, why, tested] : of.advice) {
+    items += fmt::format("<li><pre>{}</pre><b>{}</b> {}</li>\n", escape_markup(paste),
+                         tested_text(tested), escape_markup(why));
   }
-  return fmt::format(
-      R"(<h2>Other OOMs{}</h2><table><tr><th>Event</th><th class="n">Request</th>)"
-      R"(<th class="n">Live</th></tr>)"
-      "\n{}</table>\n",
-      shown < ooms.size() ? fmt::format(": the last {} of {}", shown, ooms.size()) : "", rows);
+  return (items.empty()
+              ? ""
+              : "<h2>What to do, the best first</h2>\n<ol class=\"advice\">" + items + "</ol>\n") +
+         bullets("faint", of.will_not_help);
+}
+
+std::string stack_section(const Explanation& of) {
+  if (!of.request || of.request->stack.empty()) return "";
+  std::string frames;
+  for (const std::string& frame : of.request->stack) {
+    const std::string text = escape_markup(printable(frame));
+    frames += frame == of.request->site ? "<b>" + text + "</b>\n" : text + "\n";
+  }
+  return "<h2>The request's stack, innermost first</h2>\n<pre>" + frames + "</pre>\n";
+}
+
+std::string books_section(const Explanation& of) {
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [what, bytes] : of.books.rows())
+    rows.push_back({std::string(what), rounded_size_text(bytes)});
+  if (!rows.empty())
+    rows.push_back({std::string(sum_text(of.books)), rounded_size_text(of.books.sum())});
+  return table_section("Where the memory was " + of.moment, {}, rows);
+}
+
+std::string change_sections(const Explanation& of) {
+  std::vector<std::vector<std::string>> growth, difference;
+  growth.reserve(of.growth.size());
+  difference.reserve(of.difference.size());
+  for (const auto& [label, steps, per_step, bytes] : of.growth)
+    growth.push_back(
+        {label, std::to_string(steps), rounded_size_text(per_step), rounded_size_text(bytes)});
+  for (const auto& [label, before, after] : of.difference)
+    difference.push_back({label, rounded_size_text(before), rounded_size_text(after)});
+  return table_section("What grows", {"Group", "Steps", "Each step", "By now"}, growth) +
+         table_section("Live bytes that differ between the two traces",
+                       {"Group", "First", "Second"}, difference);
+}
+
+std::string group_section(std::string_view heading, const std::vector<Explanation::Group>& groups) {
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(groups.size());
+  for (const Explanation::Group& group : groups) {
+    rows.push_back({group.label + (group.via.empty() ? "" : ", from " + group.via),
+                    std::to_string(group.blocks), rounded_size_text(group.bytes),
+                    rounded_size_text(group.pinned_bytes)});
+  }
+  return table_section(heading, {"Group", "Blocks", "Live", "Pins"}, rows);
+}
+
+std::string other_oom_section(const Explanation& of) {
+  constexpr std::size_t kMostRows = 20;
+  std::vector<std::vector<std::string>> rows;
+  for (const Explanation::Oom* oom : most_telling(of.other_ooms, kMostRows)) {
+    rows.push_back({place_text(*oom, of), oom->survived ? "caught" : "fatal",
+                    oom->knows_request ? rounded_size_text(oom->request_bytes) : "",
+                    oom->knows_live ? rounded_size_text(oom->live_bytes) : ""});
+  }
+  const std::size_t count = of.other_ooms.size();
+  return table_section(
+      "Other OOMs" +
+          (count > kMostRows ? fmt::format(": the last {} of {}", kMostRows, count) : ""),
+      {"Where", "Outcome", "Request", "Live"}, rows);
 }
 
 std::string map_section(const Explanation& of) {
@@ -143,18 +197,20 @@ std::string map_section(const Explanation& of) {
 std::string explain_html(const Explanation& explanation) {
   const Explanation& of = explanation;
   std::string page = fmt::format(
-      R"(<p class="faint"><span class="verdict">{0}</span> {1} ({2}, device {3}, {4} events)</p>
-<h1>{5}</h1>
+      R"(<p class="faint"><span class="verdict">{}</span> {} ({})</p>
+<h1>{}</h1>
+<p><b>{}</b></p>
 )",
-      name_of(of.verdict), escape_markup(of.path), escape_markup(of.format), of.device, of.events,
-      escape_markup(of.headline));
+      name_of(of.verdict), escape_markup(of.path), escape_markup(source_text(of)),
+      escape_markup(of.headline), outcome_text(of));
   page += bullets("reasons", of.reasons) + bullets("warnings faint", of.warnings);
+  page += advice_section(of) + stack_section(of) + books_section(of) + change_sections(of);
   if (!of.timeline.empty()) page += "<h2>Memory over time</h2>\n" + timeline_chart(of);
   page += map_section(of) + what_if_section(of);
   page += group_section("Small blocks that pin free memory", of.pinning);
   page += group_section("The largest live blocks", of.largest);
   return html_page(fmt::format("{}: {}", name_of(of.verdict), of.path), kPageStyle,
-                   page + other_oom_section(of.other_ooms));
+                   page + other_oom_section(of));
 }
 
 }  // namespace vmmref

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "explain/layout.h"
-#include "report/explain_charts.h"
+#include "report/explain/explain_charts.h"
 #include "report/markup.h"
 #include "vmmref/text.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "report/explain_charts.h"
+#include "report/explain/explain_charts.h"
 #include "report/markup.h"
 #include "vmmref/text.h"
 
@@ -100,7 +100,8 @@ class Timeline {
     std::string svg;
     std::set<int> columns;
     for (const Explanation::Oom& oom : of_.other_ooms) {
-      if (columns.insert(static_cast<int>(5 * x(oom.event))).second) svg += mark(oom);
+      if (!oom.is_elsewhere && columns.insert(static_cast<int>(5 * x(oom.event))).second)
+        svg += mark(oom);
     }
     const double at = x(of_.request ? of_.request->event : of_.moment_event);
     svg += of_.request

@@ -1,0 +1,342 @@
+#include "explain/cause/advice.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <utility>
+
+#include "explain/cause/causes.h"
+#include "explain/layout.h"
+
+namespace vmmref {
+namespace {
+
+constexpr std::size_t kMostAdvice = 3;
+constexpr std::string_view kExpandableOn = "expandable_segments:True";
+
+/// What each framework offers.
+struct Means {
+  /// The variable with PyTorch's settings; or else a way to an allocator that joins its holes.
+  std::string_view variable, other_allocator;
+  std::string_view record, lift_limit,
+      list_processes = "nvidia-smi --query-compute-apps=pid,name,used_memory --format=csv";
+};
+
+Means means_of(Framework framework) {
+  constexpr std::string_view kSnapshot =
+      "torch.cuda.memory._record_memory_history(); torch._C._cuda_attach_out_of_memory_observer("
+      "lambda *_: torch.cuda.memory._dump_snapshot(\"oom.pickle\"))";
+  constexpr std::string_view kFraction = "torch.cuda.set_per_process_memory_fraction(1.0)";
+  switch (framework) {
+    case Framework::torch:
+      return {"PYTORCH_CUDA_ALLOC_CONF", "", kSnapshot, kFraction};
+    case Framework::torch_hip:
+      return {"PYTORCH_HIP_ALLOC_CONF", "", kSnapshot, kFraction, "rocm-smi --showpids"};
+    case Framework::torch_xpu:
+      return {
+          "PYTORCH_ALLOC_CONF", "",
+          "print(torch.xpu.mem_get_info(), torch.xpu.memory_stats())  # where the OOM is caught",
+          "torch.xpu.set_per_process_memory_fraction(1.0)", "xpu-smi ps"};
+    case Framework::torch_npu:
+      return {"PYTORCH_NPU_ALLOC_CONF", "", "export OOM_SNAPSHOT_ENABLE=1",
+              "torch.npu.set_per_process_memory_fraction(1.0)", "npu-smi info"};
+    case Framework::paddle:
+      return {"", "export FLAGS_use_virtual_memory_auto_growth=1",
+              "print(paddle.device.cuda.memory_allocated(), paddle.device.cuda.memory_reserved())  "
+              "# where the OOM is caught",
+              "unset FLAGS_gpu_memory_limit_mb"};
+    case Framework::xla:
+      return {"",
+              "export TF_GPU_ALLOCATOR=cuda_malloc_async XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async",
+              "export TF_CPP_MIN_LOG_LEVEL=0", "export XLA_PYTHON_CLIENT_MEM_FRACTION=0.95"};
+    case Framework::rmm:
+      return {"", "rmm.mr.set_current_device_resource(rmm.mr.CudaAsyncMemoryResource())",
+              "rmm.enable_logging(log_file_name=\"rmm.csv\")", ""};
+    case Framework::cupy:
+      return {"", "cupy.cuda.set_allocator(cupy.cuda.MemoryAsyncPool().malloc)",
+              "print(cupy.get_default_memory_pool().used_bytes(), cupy.cuda.Device().mem_info)  # "
+              "where the OOM is caught",
+              "cupy.get_default_memory_pool().set_limit(size=0)"};
+    case Framework::none:
+      break;
+  }
+  return {"", "", "", ""};
+}
+
+/// Only the file's name and the line, in characters that mean nothing to Python or a shell.
+std::string harmless(std::string_view site) {
+  site = site.substr(0, site.rfind(" ("));
+  std::string name(site.substr(site.find_last_of("/\\") + 1));
+  std::ranges::replace_if(
+      name,
+      [](unsigned char c) {
+        return c > 127 || (std::isalnum(c) == 0 && c != '.' && c != ':' && c != '-');
+      },
+      '_');
+  return name;
+}
+
+/// PyTorch's settings, without those whose names start with one of these.
+std::string without(std::string_view settings, std::initializer_list<std::string_view> names) {
+  std::vector<std::string_view> kept;
+  while (!settings.empty()) {
+    const std::size_t list = settings.find('['), comma = settings.find(',');
+    const std::string_view part = settings.substr(0, list < comma ? settings.find(']') + 1 : comma);
+    if (std::ranges::none_of(names, [&](auto name) { return part.starts_with(name); }))
+      kept.push_back(part);
+    settings.remove_prefix(std::min(part.size() + 1, settings.size()));
+  }
+  return fmt::format("{}", fmt::join(kept, ","));
+}
+
+std::string joined(std::string_view first, std::string_view second) {
+  return fmt::format("{}{}{}", first, first.empty() || second.empty() ? "" : ",", second);
+}
+
+class Adviser {
+ public:
+  Adviser(const Trace* trace, const Replayer& fits, Explanation& out)
+      : trace_(trace),
+        fits_(fits),
+        out_(out),
+        books_(out.books),
+        means_(means_of(out.framework)),
+        settings_(trace != nullptr ? trace->torch_settings.value_or("") : ""),
+        capacity_(out.capacity_bytes.value_or(books_.reserved())) {
+    if (trace != nullptr && trace->torch_rules.memory_fraction)
+      fraction_ =
+          fmt::format("per_process_memory_fraction:{}", *trace->torch_rules.memory_fraction);
+  }
+
+  void run() {
+    const bool leaks = !out_.causes.empty() && out_.causes[0] == OomCause::growth;
+    // Whatever else fits this trace would only put the OOM off.
+    for (const OomCause cause : leaks ? std::vector{OomCause::growth} : out_.causes) remedy(cause);
+    // What the main cause calls for leads even untested, since a trace ends where the job died.
+    const auto rest = out_.advice.begin() + (out_.advice.empty() ? 0 : 1);
+    std::stable_partition(rest, out_.advice.end(), [](const auto& each) { return each.tested; });
+    const Bytes needed = out_.request.value().live_bytes + out_.request.value().request_bytes;
+    const bool has_tested = std::ranges::any_of(out_.advice, &Explanation::Advice::tested);
+    if (out_.verdict == Verdict::fragmentation && !leaks &&
+        (out_.advice.empty() || (!has_tested && needed > capacity_ - capacity_ / 50)))
+      remedy(OomCause::too_large);
+    // Of messages, only BFC's dump shows the blocks.
+    const bool shows_little = trace_ == nullptr
+                                  ? out_.framework != Framework::xla || !books_.knows_cache
+                                  : out_.format == "PyTorch profile";
+    out_.advice.resize(std::min(out_.advice.size(), kMostAdvice - (shows_little ? 1 : 0)));
+    if (shows_little) add(means_.record, "Record this next time. It shows what this file cannot.");
+    if (!means_.variable.empty()) rule_out(leaks);
+  }
+
+ private:
+  bool has(OomCause cause) const { return std::ranges::count(out_.causes, cause) != 0; }
+  bool is_expandable() const { return settings_.find(kExpandableOn) != std::string::npos; }
+
+  void add(std::string_view text, std::string why, bool tested = false) {
+    if (!text.empty() && std::ranges::count(out_.advice, text, &Explanation::Advice::text) == 0)
+      out_.advice.push_back({std::string(text), std::move(why), tested});
+  }
+
+  /// Left out if it is tried and fails, or if it cannot be tried and is only a long shot.
+  bool offer(std::string_view text, std::string why, const Rerun& rerun, bool is_likely) {
+    const bool helps = fits_ ? fits_(rerun) : is_likely;
+    if (helps) add(text, std::move(why), static_cast<bool>(fits_));
+    return helps;
+  }
+
+  std::string exported(const std::string& settings) const {
+    if (settings.empty()) return fmt::format("unset {} PYTORCH_ALLOC_CONF", means_.variable);
+    return fmt::format("export {0}={2}{1}{2}", means_.variable, settings,
+                       settings.find('[') == std::string::npos ? "" : "'");
+  }
+  bool offer_settings(const std::string& settings, std::string why, bool is_likely) {
+    return offer(exported(joined(settings, fraction_)), std::move(why), {settings, capacity_},
+                 is_likely);
+  }
+  std::string unrounded() const {
+    return without(settings_, {"roundup_", "large_segment_", "max_"});
+  }
+
+  void remedy(OomCause cause) {
+    switch (cause) {
+      case OomCause::holes:
+        return join_holes(true);
+      case OomCause::other_stream:
+        join_holes(true);
+        return add(means_.variable.empty() ? ""
+                                           : "with torch.cuda.stream(torch.cuda.default_stream()): "
+                                             " # around the side stream's allocations",
+                   "Blocks of one stream serve each other. Call record_stream on each tensor that "
+                   "the side stream then uses.");
+      case OomCause::private_pool:
+        join_holes(false);
+        return free_pools();
+      case OomCause::rounding:
+        return stop_rounding();
+      case OomCause::limit:
+        return lift_limit();
+      case OomCause::other_process:
+        return clear_device();
+      case OomCause::outside_allocator:
+        return add(
+            "export NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=ALLOC TF_FORCE_GPU_ALLOW_GROWTH=true "
+            "XLA_PYTHON_CLIENT_PREALLOCATE=false",
+            "This keeps TensorFlow and JAX, if they are imported, from taking most of the device, "
+            "and lists what NCCL takes.");
+      case OomCause::growth:
+        return stop_growth();
+      case OomCause::too_large:
+        return need_less();
+    }
+  }
+
+  void join_holes(bool is_likely) {
+    if (means_.variable.empty())
+      return add(means_.other_allocator,
+                 "That allocator maps pages, so its free memory need not be in one piece.");
+    if (std::exchange(has_joined_, true)) return;
+    if (!is_expandable()) {
+      const std::string rest = has(OomCause::rounding) ? unrounded() : without(settings_, {"max_"});
+      const bool helps = offer_settings(
+          joined(kExpandableOn, rest),
+          "Free pages then go back to the driver, whatever lies beside them.", is_likely);
+      expanding_fails_ = fits_ && !helps;
+    }
+    if (!fits_ || is_expandable()) return;
+    for (const int megabytes : {128, 512, 32}) {
+      if (offer_settings(joined(without(settings_, {"max_split"}),
+                                fmt::format("max_split_size_mb:{}", megabytes)),
+                         "Small blocks are then not cut from large ones, which can go back to the "
+                         "driver whole.",
+                         false))
+        break;
+    }
+    if (const std::uint32_t site = worst_pinner(); site != 0) {
+      offer("torch.cuda.empty_cache()  # just before " + harmless(trace_->sites[site]),
+            "That line's blocks then get segments of their own, and pin no large ones. It costs "
+            "time at each call.",
+            {settings_, capacity_, site}, false);
+    }
+  }
+
+  std::uint32_t worst_pinner() const {
+    if (out_.pinning.empty()) return 0;
+    const Explanation::Group& group = out_.pinning[0];
+    const auto site = std::ranges::find(trace_->sites, group.via.empty() ? group.label : group.via);
+    return site == trace_->sites.end() ? 0
+                                       : static_cast<std::uint32_t>(site - trace_->sites.begin());
+  }
+
+  void free_pools() {
+    if (means_.variable.empty()) return;
+    add("torch.cuda.empty_cache()  # after deleting each graph and MemPool that is done with, and "
+        "before entering another",
+        "A pool keeps its free blocks for as long as it lives, and a request inside one cannot use "
+        "those outside.");
+    add("with torch.cuda.graph(second, pool=first.pool()):",
+        "Graphs that are replayed in the order of their capture, one at a time, can share one "
+        "pool.");
+  }
+
+  void stop_rounding() {
+    if (means_.variable.empty()) return join_holes(true);
+    const char* why =
+        "Without these settings, blocks and segments are only as large as they need be.";
+    // The file has the request only as it was rounded, so no replay can show that it fits.
+    if (unrounded() != settings_ && !offer_settings(unrounded(), why, true) &&
+        out_.verdict == Verdict::unknown)
+      add(exported(joined(unrounded(), fraction_)), why);
+    join_holes(unrounded() == settings_);
+  }
+
+  void lift_limit() {
+    const Bytes all = books_.reserved() + books_.free.value_or(0);
+    const std::string text =
+        fraction_.empty() ? std::string(means_.lift_limit) : exported(settings_);
+    const std::string why =
+        fraction_.empty()
+            ? "Put it in place of the limit that the job sets, if the device is the job's alone."
+            : "This drops per_process_memory_fraction. Do so if the device is the job's alone.";
+    if (!offer(text, why, {settings_, all}, true)) add(text, why + " By itself it is not enough.");
+  }
+
+  void clear_device() {
+    const std::string why =
+        "Stop the other processes that this lists, or move to a device of your own.";
+    if (books_.others() == 0 ||
+        !offer(means_.list_processes, why, {settings_, capacity_ + books_.others()}, true))
+      add(means_.list_processes, why);
+  }
+
+  void stop_growth() {
+    const Explanation::Growth& worst = out_.growth.at(0);
+    const bool has_line = trace_->stacks.size() > 1 && !worst.label.ends_with(" each");
+    add(fmt::format("kept = kept.detach().cpu()  # for whatever holds on to the {}",
+                    has_line ? "result of " + harmless(worst.label) : "blocks of " + worst.label),
+        "Keep a copy on the host, or a number from item(), or nothing. A tensor that requires "
+        "gradients keeps its whole graph too.");
+  }
+
+  void need_less() {
+    const Explanation::Oom& oom = out_.request.value();
+    const std::string where =
+        oom.site.empty() ? "" : "  # the request came from " + harmless(oom.site);
+    if (oom.request_bytes > books_.whole.value_or(capacity_)) {
+      add("batch_size //= 2" + where,
+          with_sizes("This one request, of {}, is more than the process could have. Check its "
+                     "shape, or work in chunks.",
+                     oom.request_bytes));
+    }
+    add("batch_size //= 2" + where,
+        "The job has to hold less. Accumulating gradients over two steps keeps the effective "
+        "batch.");
+    if (out_.framework == Framework::torch || out_.framework == Framework::torch_hip) {
+      add("x = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)",
+          "In training, this computes a layer's activations again instead of keeping them. For "
+          "inference use torch.inference_mode().");
+    }
+  }
+
+  void rule_out(bool leaks) {
+    const auto say = [&](std::string_view why) {
+      out_.will_not_help.push_back(fmt::format("{} will not help: {}.", kExpandableOn, why));
+    };
+    if (is_expandable()) {
+      say("it is on already");
+    } else if (out_.verdict == Verdict::capacity) {
+      say("no allocator could have made room");
+    } else if (leaks) {
+      say("the job would grow into what it saves");
+    } else if (expanding_fails_) {
+      say("the trace was replayed with it, and still ran out");
+    }
+    if (out_.verdict != Verdict::unknown && !has(OomCause::private_pool)) {
+      out_.will_not_help.emplace_back(
+          "empty_cache() just before the failing line will not help: PyTorch empties its cache "
+          "before it gives up.");
+    }
+  }
+
+  const Trace* trace_;
+  const Replayer& fits_;
+  Explanation& out_;
+  const Books& books_;
+  const Means means_;
+  /// As recorded. The fraction stands apart, since a replay has it as its capacity.
+  const std::string settings_;
+  std::string fraction_;
+  const Bytes capacity_;
+  bool has_joined_ = false, expanding_fails_ = false;
+};
+
+}  // namespace
+
+void advise(const Trace* trace, const Replayer& fits, Explanation& explanation) {
+  explanation.advice.clear();
+  explanation.will_not_help.clear();
+  if (explanation.verdict != Verdict::no_oom) Adviser(trace, fits, explanation).run();
+}
+
+}  // namespace vmmref

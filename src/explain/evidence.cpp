@@ -1,0 +1,208 @@
+#include "explain/evidence.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "explain/cause/advice.h"
+#include "explain/cause/holders.h"
+#include "explain/cause/verdict.h"
+#include "vmmref/text.h"
+
+namespace vmmref {
+namespace {
+
+using Source = OomMessage::Source;
+
+/// The last number that follows "rank".
+std::optional<int> rank_in_path(const std::string& path) {
+  const std::string lower = lower_case(path);
+  for (std::size_t at = lower.size();
+       at != 0 && (at = lower.rfind("rank", at - 1)) != std::string::npos;) {
+    const std::size_t first = std::min(lower.find_first_not_of("_-=. ", at + 4), lower.size());
+    const std::string digits =
+        lower.substr(first, lower.find_first_not_of("0123456789", first) - first);
+    if (const auto rank = digits.size() < 8 ? parse_count(digits) : std::nullopt)
+      return static_cast<int>(*rank);
+  }
+  return std::nullopt;
+}
+
+Framework framework_of(const OomMessage& message) {
+  switch (message.source) {
+    case Source::paddle:
+      return Framework::paddle;
+    case Source::bfc:
+    case Source::xla:
+      return Framework::xla;
+    case Source::rmm:
+      return Framework::rmm;
+    case Source::cupy:
+      return Framework::cupy;
+    default:
+      break;
+  }
+  if (message.backend == "HIP") return Framework::torch_hip;
+  if (message.backend == "XPU") return Framework::torch_xpu;
+  return message.backend == "NPU" ? Framework::torch_npu : Framework::torch;
+}
+
+Framework framework_of(std::string_view format) {
+  if (format.starts_with("PyTorch")) return Framework::torch;
+  return format.starts_with("RMM")      ? Framework::rmm
+         : format.starts_with("Paddle") ? Framework::paddle
+                                        : Framework::none;
+}
+
+Explanation::Oom oom_of(const std::string& path, const OomMessage& message) {
+  const Books books = books_of(message);
+  return {.request_bytes = message.request.value_or(Figure{}).bytes,
+          .live_bytes = books.live.value_or(0),
+          .device_free_bytes = books.free,
+          .survived = message.survived,
+          .device = message.device.value_or(0),
+          .site = message.site,
+          .stack = message.stack,
+          .file = path,
+          .rank = message.rank ? message.rank : rank_in_path(path),
+          .line = message.line,
+          .knows_request = message.request.has_value(),
+          .knows_live = books.live.has_value(),
+          .is_elsewhere = true};
+}
+
+bool ended_by_oom(const Trace& trace) {
+  return !trace.failures.empty() && !trace.failures.back().survived;
+}
+
+/// Of the ranks that died, the first may have taken the others with it.
+auto interest_of(const Trace& trace) {
+  const double time_us = trace.failures.empty() ? 0 : trace.failures.back().time_us.value_or(0);
+  return std::tuple(ended_by_oom(trace), !trace.failures.empty(),
+                    ended_by_oom(trace) ? -time_us : time_us, peak_requested_bytes(trace));
+}
+
+}  // namespace
+
+void Evidence::add(const std::string& path, Loaded loaded) {
+  for (OomMessage& message : loaded.log.messages) {
+    ooms_.push_back(oom_of(path, message));
+    messages_.push_back({path, std::move(message), ooms_.size() - 1});
+  }
+  if (loaded.log.dropped_messages != 0) {
+    warnings_.push_back(fmt::format("{} has {} earlier OOM messages, which are not listed",
+                                    printable(path), loaded.log.dropped_messages));
+  }
+  if (!loaded.log.messages.empty()) return;
+
+  Recording recording{path, loaded.format, rank_in_path(path), {}};
+  if (question_.capacity_bytes) loaded.program.capacity_bytes = question_.capacity_bytes;
+  recording.trace = loaded.trace ? std::move(*loaded.trace)
+                                 : to_trace(loaded.program, recording.capacity_bytes.emplace());
+  difference_.clear();
+  if (++trace_files_ == 2 && chosen_ && chosen_->rank == recording.rank) {
+    difference_ = find_difference(chosen_->trace, recording.trace);
+    if (!ended_by_oom(chosen_->trace) || ended_by_oom(recording.trace)) chosen_.reset();
+  }
+  const auto list = [&](const Trace& trace) {
+    for (Explanation::Oom& oom : list_ooms(trace)) {
+      std::tie(oom.file, oom.rank, oom.is_elsewhere) = std::tuple(path, recording.rank, true);
+      ooms_.push_back(std::move(oom));
+    }
+  };
+  for (const Trace& other : loaded.other_traces) list(other);
+  recording.first_oom = ooms_.size();
+  list(recording.trace);
+  if (!chosen_ || interest_of(recording.trace) > interest_of(chosen_->trace))
+    chosen_ = std::move(recording);
+}
+
+const Evidence::Message* Evidence::message_of_trace() const {
+  if (!chosen_ || chosen_->trace.failures.empty()) return nullptr;
+  const Explanation::Oom& oom = ooms_[chosen_->first_oom + chosen_->trace.failures.size() - 1];
+  for (auto each = messages_.rbegin(); each != messages_.rend(); ++each) {
+    const OomMessage& message = each->message;
+    const std::optional<int> rank = ooms_[each->oom].rank;
+    // It names the segment, and counts the live blocks as they were rounded.
+    const bool has_sizes = message.request && message.allocated &&
+                           message.request->most() >= oom.request_bytes &&
+                           message.request->least() <=
+                               oom.request_bytes + chosen_->trace.torch_rules.large_segment_bytes &&
+                           message.allocated->most() >= oom.live_bytes;
+    const bool has_free = !message.free || !oom.device_free_bytes ||
+                          message.free->agrees_with({*oom.device_free_bytes});
+    if (has_sizes && has_free && message.device.value_or(oom.device) == oom.device &&
+        (!rank || !oom.rank || rank == oom.rank))
+      return &*each;
+  }
+  return nullptr;
+}
+
+const Evidence::Message* Evidence::worst_message() const {
+  const auto worst = std::ranges::max_element(messages_, {}, [](const Message& each) {
+    const OomMessage& message = each.message;
+    return std::tuple(!message.survived, message.request.has_value(), message.allocated.has_value(),
+                      message.survived ? each.oom : 0);
+  });
+  return worst == messages_.end() ? nullptr : &*worst;
+}
+
+Explanation Evidence::explain_trace(const Message* own) {
+  Recording& recording = chosen_.value();
+  const std::size_t failures = recording.trace.failures.size();
+  Question question = question_;
+  if (recording.capacity_bytes) question.capacity_bytes = recording.capacity_bytes;
+  if (own != nullptr) question.message = own->message;
+  question.framework = own != nullptr ? framework_of(own->message) : framework_of(recording.format);
+  Explanation out = vmmref::explain(recording.trace, question);
+  out.path = recording.path;
+  out.format = recording.format;
+  out.difference = std::move(difference_);
+  for (std::size_t i = 0; i < failures; ++i) ooms_[recording.first_oom + i].is_elsewhere = false;
+  if (out.request)
+    std::tie(out.request->file, out.request->rank) = std::tie(recording.path, recording.rank);
+  out.other_ooms.clear();
+  for (std::size_t i = 0; i < ooms_.size(); ++i) {
+    const bool is_judged =
+        !question_.request_bytes && failures != 0 && i + 1 == recording.first_oom + failures;
+    if (!is_judged && (own == nullptr || own->oom != i))
+      out.other_ooms.push_back(std::move(ooms_[i]));
+  }
+  return out;
+}
+
+Explanation Evidence::explain() {
+  const Message* own = message_of_trace();
+  // A snapshot that is taken at the OOM cannot show what came after it.
+  if (own != nullptr && own->message.survived) {
+    chosen_->trace.failures.back().survived = true;
+    ooms_[chosen_->first_oom + chosen_->trace.failures.size() - 1].survived = true;
+  }
+  const Message* worst = worst_message();
+  Explanation out;
+  if (chosen_ && (worst == nullptr || worst == own || question_.request_bytes ||
+                  ended_by_oom(chosen_->trace) ||
+                  (worst->message.survived && !chosen_->trace.failures.empty()))) {
+    out = explain_trace(own);
+  } else {
+    chosen_.reset();
+    out = {.path = worst->path,
+           .format = "log",
+           .framework = framework_of(worst->message),
+           .has_trace = false,
+           .device = worst->message.device.value_or(0),
+           .request = ooms_[worst->oom],
+           .moment = "at the OOM"};
+    ooms_.erase(ooms_.begin() + static_cast<std::ptrdiff_t>(worst->oom));
+    out.other_ooms = std::move(ooms_);
+    if (question_.request_bytes)
+      std::tie(out.request->request_bytes, out.request->knows_request) =
+          std::pair(*question_.request_bytes, true);
+    judge_message(worst->message, out, question_.capacity_bytes,
+                  question_.request_bytes.has_value());
+    advise(nullptr, {}, out);
+  }
+  out.warnings.insert(out.warnings.end(), warnings_.begin(), warnings_.end());
+  return out;
+}
+
+}  // namespace vmmref
