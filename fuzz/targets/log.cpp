@@ -1,5 +1,5 @@
 // The input is a job's log.
-#include "explain/evidence.h"
+#include "explain/job_files.h"
 #include "harness.h"
 #include "program/text_file.h"
 #include "report/explain/explain_report.h"
@@ -14,9 +14,9 @@ std::string report_on(std::string_view input, std::size_t piece_bytes) {
     reader.add(input.substr(at, piece_bytes));
   Loaded loaded{.format = "log", .program = {}, .log = std::move(reader).finish()};
   if (loaded.log.messages.empty()) return "";
-  Evidence evidence({});
-  evidence.add("job.log", std::move(loaded));
-  const Explanation explanation = evidence.explain();
+  JobFiles job({});
+  job.add("job.log", std::move(loaded));
+  const Explanation explanation = job.explain();
   Bytes sum = 0;
   for (const Books::Row& row : explanation.books.rows()) sum += row.bytes;
   if (sum != explanation.books.sum()) fail("the table does not add up", explain_text(explanation));

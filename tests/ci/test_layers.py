@@ -33,6 +33,22 @@ class Layers(unittest.TestCase):
         for file, name in includes(SOURCES / "allocator"):
             self.assertRegex(name, rf"^(\w+|allocator/\w+\.h|vmmref/({public})\.h)$", file)
 
+    def test_no_two_files_define_one_type(self):
+        """The linker would silently mix their members."""
+        homes = {}
+        for file in [*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cpp"), *ROOT.glob("include/*/*.h")]:
+            scope = []
+            for line in file.read_text().splitlines():
+                if opened := re.fullmatch(r"namespace ?([\w:]*) \{", line):
+                    scope.append(opened[1])
+                elif line.startswith("}  // namespace"):
+                    scope.pop()
+                elif (found := re.match(r"(?:class|struct) (\w+)(?: final)? [:{]", line)) and all(
+                    scope
+                ):
+                    name = "::".join([*scope, found[1]])
+                    self.assertEqual(homes.setdefault(name, file), file, name)
+
     def test_public_headers_include_no_private_one(self):
         for file, name in includes(ROOT / "include"):
             self.assertNotIn(name.split("/")[0], layers(), f"{file} includes {name}")

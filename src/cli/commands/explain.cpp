@@ -4,7 +4,7 @@
 #include "adapters/peers.h"
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
-#include "explain/evidence.h"
+#include "explain/job_files.h"
 #include "report/explain/explain_report.h"
 #include "vmmref/text.h"
 
@@ -79,13 +79,12 @@ std::vector<InputFile> files_in(const std::vector<std::string>& paths) try {
 /// Returns why each file was passed over.
 std::vector<std::string> gather(const std::vector<InputFile>& files,
                                 const ExplainArguments& arguments, ProgressLine& progress,
-                                Evidence& evidence) {
+                                JobFiles& job) {
   std::vector<std::string> refusals;
   std::size_t silent_logs = 0;
   for (const InputFile& file : files) {
     try {
-      evidence.add(file.path,
-                   load_file_or_log(file.path, arguments.input.device, shown_on(progress)));
+      job.add(file.path, load_file_or_log(file.path, arguments.input.device, shown_on(progress)));
     } catch (const NoOomMessage&) {
       // Most ranks have none.
       if (files.size() == 1) throw;
@@ -99,7 +98,7 @@ std::vector<std::string> gather(const std::vector<InputFile>& files,
   }
   if (silent_logs != 0)
     refusals.push_back(fmt::format("files with no trace and no OOM message: {}", silent_logs));
-  if (!evidence.is_empty()) return refusals;
+  if (!job.is_empty()) return refusals;
   throw InputError("no file there has a trace or an OOM message" +
                    (refusals.empty() ? "" : "; " + refusals[0]));
 }
@@ -129,15 +128,15 @@ int explain(const ExplainArguments& arguments) {
   question.on_activity = [&](const std::string& activity) {
     if (progress.is_due()) progress.show(activity);
   };
-  Evidence evidence(question);
-  const std::vector<std::string> refusals = gather(files, arguments, progress, evidence);
+  JobFiles job(question);
+  const std::vector<std::string> refusals = gather(files, arguments, progress, job);
   progress.clear();
-  if (!torch && evidence.trace() != nullptr) torch = open_torch(arguments);
+  if (!torch && job.trace() != nullptr) torch = open_torch(arguments);
 
-  Explanation explanation = evidence.explain();
+  Explanation explanation = job.explain();
   explanation.warnings.insert(explanation.warnings.end(), refusals.begin(), refusals.end());
   try {
-    const Trace* trace = evidence.trace();
+    const Trace* trace = job.trace();
     if (const auto* subject = trace != nullptr ? std::get_if<OpenSubject>(&*torch) : nullptr) {
       add_torch_what_ifs(*trace, subject->execute, subject->title, question.on_activity,
                          explanation);

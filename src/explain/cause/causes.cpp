@@ -102,6 +102,14 @@ const char* obstacle(OomCause cause) {
   return cause == OomCause::rounding ? "rounding took it" : "not in one piece";
 }
 
+/// For a main cause that the verdict does not suggest.
+const char* lead(OomCause cause) {
+  if (cause == OomCause::growth) return "The job kept more at each step, until it ran out. ";
+  if (cause == OomCause::limit) return "The process reached its limit. ";
+  const bool is_foreign = cause == OomCause::other_process || cause == OomCause::outside_allocator;
+  return is_foreign ? "Much of the device was not the allocator's. " : "";
+}
+
 }  // namespace
 
 void compare_with_capacity(Bytes could_have, Clues& clues, Explanation& out) {
@@ -137,6 +145,7 @@ void name_causes(const Clues& clues, Explanation& out) {
     all.push_back({*clues.proved, kFirst});
   }
   std::ranges::stable_sort(all, std::greater{}, &Weighed::bytes);
+  if (out.verdict != Verdict::unknown) out.headline.insert(0, lead(all[0].cause));
   for (Weighed& each : all) {
     if (std::ranges::count(out.causes, each.cause) == 0) out.causes.push_back(each.cause);
     if (!each.reason.empty()) out.reasons.push_back(std::move(each.reason));

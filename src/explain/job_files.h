@@ -7,9 +7,9 @@
 namespace vmmref {
 
 /// Of the traces it keeps only the one that is to be explained.
-class Evidence {
+class JobFiles {
  public:
-  explicit Evidence(Question question) : question_(std::move(question)) {}
+  explicit JobFiles(Question question) : question_(std::move(question)) {}
 
   void add(const std::string& path, Loaded loaded);
   bool is_empty() const { return !chosen_ && messages_.empty(); }

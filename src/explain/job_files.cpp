@@ -1,4 +1,4 @@
-#include "explain/evidence.h"
+#include "explain/job_files.h"
 
 #include <algorithm>
 #include <tuple>
@@ -83,7 +83,7 @@ auto interest_of(const Trace& trace) {
 
 }  // namespace
 
-void Evidence::add(const std::string& path, Loaded loaded) {
+void JobFiles::add(const std::string& path, Loaded loaded) {
   for (OomMessage& message : loaded.log.messages) {
     ooms_.push_back(oom_of(path, message));
     messages_.push_back({path, std::move(message), ooms_.size() - 1});
@@ -116,7 +116,7 @@ void Evidence::add(const std::string& path, Loaded loaded) {
     chosen_ = std::move(recording);
 }
 
-const Evidence::Message* Evidence::message_of_trace() const {
+const JobFiles::Message* JobFiles::message_of_trace() const {
   if (!chosen_ || chosen_->trace.failures.empty()) return nullptr;
   const Explanation::Oom& oom = ooms_[chosen_->first_oom + chosen_->trace.failures.size() - 1];
   for (auto each = messages_.rbegin(); each != messages_.rend(); ++each) {
@@ -137,7 +137,7 @@ const Evidence::Message* Evidence::message_of_trace() const {
   return nullptr;
 }
 
-const Evidence::Message* Evidence::worst_message() const {
+const JobFiles::Message* JobFiles::worst_message() const {
   const auto worst = std::ranges::max_element(messages_, {}, [](const Message& each) {
     const OomMessage& message = each.message;
     return std::tuple(!message.survived, message.request.has_value(), message.allocated.has_value(),
@@ -146,7 +146,7 @@ const Evidence::Message* Evidence::worst_message() const {
   return worst == messages_.end() ? nullptr : &*worst;
 }
 
-Explanation Evidence::explain_trace(const Message* own) {
+Explanation JobFiles::explain_trace(const Message* own) {
   Recording& recording = chosen_.value();
   const std::size_t failures = recording.trace.failures.size();
   Question question = question_;
@@ -170,7 +170,7 @@ Explanation Evidence::explain_trace(const Message* own) {
   return out;
 }
 
-Explanation Evidence::explain() {
+Explanation JobFiles::explain() {
   const Message* own = message_of_trace();
   // A snapshot that is taken at the OOM cannot show what came after it.
   if (own != nullptr && own->message.survived) {
