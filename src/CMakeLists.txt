@@ -7,6 +7,12 @@ if(PROJECT_IS_TOP_LEVEL)
 else()
   set(inner_scope PRIVATE)
 endif()
+# To leave room for another path at installation, CMake would pad this one with empty entries, which
+# stand for the working folder.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 # Set below, for the layers that use fmt.
 set(formatting "")
 
@@ -41,6 +47,14 @@ if(TARGET vmmref_mock)
   target_include_directories(vmmref_mock SYSTEM PRIVATE ${VMMREF_BOOST_INCLUDE_DIR})
 endif()
 vmmref_layer(cuda "driver/cuda/*.cpp" vmmref::driver ${CMAKE_DL_LIBS})
+if(TARGET vmmref_cuda)
+  foreach(name kernels mover)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS driver/cuda/${name}.ptx)
+    file(READ driver/cuda/${name}.ptx ptx)
+    file(CONFIGURE OUTPUT ptx/${name}.ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ONLY)
+  endforeach()
+  target_include_directories(vmmref_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/ptx)
+endif()
 vmmref_layer(mirror "driver/mirror/*.cpp" vmmref::mock)
 vmmref_layer(allocator "allocator/*.cpp" vmmref::driver)
 # As one unit, the cached path is inlined.

@@ -61,7 +61,7 @@ foreach(suite check torch)
   set(environment VMMREF=$<TARGET_FILE:vmmref> VMMREF_HOME=${PROJECT_BINARY_DIR}
                   PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/cli)
   set_tests_properties(plugin.${suite} PROPERTIES LABELS plugin ENVIRONMENT "${environment}"
-                       SKIP_REGULAR_EXPRESSION "needs PyTorch and a GPU")
+                       SKIP_REGULAR_EXPRESSION "needs PyTorch")
 endforeach()
 
 if(TARGET GTest::gmock)

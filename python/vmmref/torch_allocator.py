@@ -8,6 +8,10 @@ use_allocator()  # before anything uses the GPU
 import ctypes
 import functools
 import importlib
+import operator
+import os
+import warnings
+from contextlib import suppress
 from typing import Any
 
 from vmmref._paths import support_folder
@@ -16,16 +20,29 @@ __all__ = ["use_allocator"]
 
 # The pluggable allocator's setters, and the library's function for each.
 _HOOKS = {
-    "set_record_stream_fn": "vmmref_subject_record_stream",
+    "set_record_stream_fn": "vmmref_torch_record_stream",
     "set_reset_fn": "vmmref_torch_empty_cache",
     "set_memory_fraction_fn": "vmmref_torch_set_memory_fraction",
     "set_begin_allocate_to_pool": "vmmref_torch_begin_capture",
     "set_end_allocate_to_pool_fn": "vmmref_torch_end_capture",
     "set_release_pool": "vmmref_torch_release_pool",
 }
-# vmmref_torch_stats gives each gauge's current and peak value, and then the counters.
-_GAUGES = ("requested_bytes", "allocated_bytes", "reserved_bytes")
-_COUNTERS = ("num_growths", "num_remaps", "remapped_bytes", "num_alloc_retries")
+# vmmref_torch_figures gives each gauge's current and peak value, and then the counters.
+_GAUGES = ("requested_bytes", "allocated_bytes", "active_bytes", "reserved_bytes")
+_COUNTERS = ("num_growths", "num_remaps", "remapped_bytes", "num_alloc_retries", "num_ooms")
+# What would otherwise do nothing, or fail with a message that names no feature: the module and the
+# name of each function, and what to call the feature.
+_UNSUPPORTED = (
+    ("_C", "_cuda_cudaCachingAllocator_enable", "caching_allocator_enable"),
+    ("_C", "_cuda_cudaCachingAllocator_set_allocator_settings", "PyTorch's allocator settings"),
+    ("_C", "_accelerator_setAllocatorSettings", "PyTorch's allocator settings"),
+    ("_C", "_accelerator_resetAccumulatedStats", "reset_accumulated_memory_stats"),
+    ("_C", "_cuda_resetAccumulatedMemoryStats", "reset_accumulated_memory_stats"),
+    ("_C", "_cuda_memorySnapshot", "memory snapshots"),
+    ("cuda", "memory_summary", "memory_summary"),
+    ("cuda.memory", "memory_summary", "memory_summary"),
+    ("cuda.MemPool", "__init__", "MemPool"),
+)
 
 
 def use_allocator(config: str | None = None) -> None:
@@ -49,14 +66,34 @@ def use_allocator(config: str | None = None) -> None:
     if error := library.vmmref_torch_configure(None if config is None else config.encode()):
         raise ValueError(f"vmmref: {error.decode(errors='replace')}")
     allocator = torch.cuda.memory.CUDAPluggableAllocator(
-        str(path), "vmmref_subject_alloc", "vmmref_subject_free"
+        str(path), "vmmref_torch_alloc", "vmmref_torch_free"
     )
     for setter, name in _HOOKS.items():
         getattr(allocator.allocator(), setter)(ctypes.cast(library[name], ctypes.c_void_p).value)
     torch.cuda.memory.change_current_allocator(allocator)
+    library.vmmref_torch_connect.restype = ctypes.c_char_p
+    if missing := library.vmmref_torch_connect().decode():
+        warnings.warn(f"with PyTorch {torch.__version__}, vmmref lacks: {missing}", stacklevel=2)
+    for variable in ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"):
+        if os.environ.get(variable):
+            warnings.warn(f"vmmref reads VMMREF_ALLOC_CONF, and not {variable}", stacklevel=2)
+    _refuse_the_unsupported(torch)
     _serve_statistics(torch, library)
     _watch_failed_captures(torch, library)
     _watch_external_streams(torch, library)
+
+
+def _refuse_the_unsupported(torch: Any) -> None:
+    def refusal(feature: str) -> Any:
+        def refuse(*_arguments: Any, **_options: Any) -> None:
+            raise NotImplementedError(f"vmmref's allocator does not support {feature}")
+
+        return refuse
+
+    for path, name, feature in _UNSUPPORTED:
+        with suppress(AttributeError):
+            getattr(owner := operator.attrgetter(path)(torch), name)
+            setattr(owner, name, refusal(feature))
 
 
 def _serve_statistics(torch: Any, library: ctypes.CDLL) -> None:
@@ -64,7 +101,7 @@ def _serve_statistics(torch: Any, library: ctypes.CDLL) -> None:
 
     def stats(device: int) -> dict[str, Any]:
         buffer = (ctypes.c_uint64 * (2 * len(_GAUGES) + len(_COUNTERS)))()
-        library.vmmref_torch_stats(device, buffer)
+        library.vmmref_torch_figures(device, buffer)
         figures = iter(buffer[:])
         gauges = {
             key: {"all": {"current": next(figures), "peak": next(figures)}} for key in _GAUGES
@@ -83,17 +120,25 @@ def _serve_statistics(torch: Any, library: ctypes.CDLL) -> None:
 
 def _watch_failed_captures(torch: Any, library: ctypes.CDLL) -> None:
     """PyTorch may never report the end of a failed capture, and frees are withheld until then."""
-    original = torch.cuda.CUDAGraph.capture_end
+    begin, end = torch.cuda.CUDAGraph.capture_begin, torch.cuda.CUDAGraph.capture_end
 
-    @functools.wraps(original)
+    @functools.wraps(begin)
+    def capture_begin(graph: Any, *arguments: Any, **options: Any) -> None:
+        graph._vmmref_stream = torch.cuda.current_stream()
+        begin(graph, *arguments, **options)
+
+    @functools.wraps(end)
     def capture_end(graph: Any) -> None:
         try:
-            original(graph)
+            end(graph)
         except RuntimeError:
-            if not torch.cuda.is_current_stream_capturing():
-                library.vmmref_torch_abandon_captures()
+            # On the wrong stream it fails too, and then the capture goes on.
+            with torch.cuda.stream(getattr(graph, "_vmmref_stream", None)):
+                if not torch.cuda.is_current_stream_capturing():
+                    library.vmmref_torch_abandon_captures()
             raise
 
+    torch.cuda.CUDAGraph.capture_begin = capture_begin
     torch.cuda.CUDAGraph.capture_end = capture_end
 
 

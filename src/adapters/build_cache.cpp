@@ -80,19 +80,15 @@ std::string first_lines(std::string_view output) {
   return lines;
 }
 
-/// A new file beside `library`, under a name that no other run has.
-fs::path make_draft(const fs::path& library) {
-  std::error_code error;
-  fs::create_directories(library.parent_path(), error);
-  std::string name = library.string() + ".XXXXXX";
-  const int descriptor = error ? -1 : mkstemp(name.data());
-  if (descriptor < 0) {
-    throw InputError(fmt::format("cannot write to {}: {}; name another folder in VMMREF_CACHE",
-                                 printable(library.parent_path().string()),
-                                 error ? error.message() : std::strerror(errno)));
-  }
-  close(descriptor);
-  return name;
+/// The loader takes no notice of what follows a library, and dies of SIGBUS on one that is cut
+/// short.
+std::string seal_of(std::string_view library) {
+  return fmt::format("{:016x}", std::hash<std::string_view>()(library));
+}
+
+bool is_whole(std::string_view sealed) {
+  const std::size_t size = sealed.size() - std::min(sealed.size(), seal_of("").size());
+  return sealed.substr(size) == seal_of(sealed.substr(0, size));
 }
 
 }  // namespace
@@ -112,25 +108,30 @@ fs::path build_adapter(const Recipe& recipe) {
   std::vector<std::string> command = compile_command(recipe, sources);
   fs::path library = cache_folder() / fmt::format("{}-{:016x}.so", recipe.adapter,
                                                   cache_key(recipe, sources, command));
-  if (is_present(library)) return library;
+  if (is_whole(file_bytes(library))) return library;
 
-  const fs::path draft = make_draft(library);
+  std::error_code error;
+  fs::create_directories(library.parent_path(), error);
+  if (error || access(library.parent_path().c_str(), W_OK) != 0) {
+    throw InputError(fmt::format("cannot write to {}: {}; name another folder in VMMREF_CACHE",
+                                 printable(library.parent_path().string()),
+                                 error ? error.message() : std::strerror(errno)));
+  }
   fmt::print(stderr, "Building the adapter for {} in {}\n", printable(recipe.title),
              printable(library.parent_path().string()));
-  command.insert(command.end(), {"-o", draft});
-  try {
-    const Finished compiler = run_to_end(command);
-    if (!compiler.succeeded) {
-      throw InputError(fmt::format("{} could not build the adapter for {}:{}",
-                                   printable(command[0]), printable(recipe.title),
-                                   first_lines(compiler.output)));
-    }
-    fs::rename(draft, library);
-  } catch (...) {
-    std::error_code error;
-    fs::remove(draft, error);
-    throw;
+  const HeldSignals held;
+  const ScratchFolder scratch;
+  const std::string built = scratch.path() + "/adapter.so";
+  command.insert(command.end(), {"-o", built});
+  const Finished compiler = run_to_end(command, {"TMPDIR=" + scratch.path()});
+  if (!compiler.succeeded) {
+    throw InputError(fmt::format("{} could not build the adapter for {}:{}", printable(command[0]),
+                                 printable(recipe.title), first_lines(compiler.output)));
   }
+  const std::string bytes = file_bytes(built);
+  // Another process may have it mapped, so it is never written in place.
+  if (fs::hard_link_count(library, error) > 1) fs::remove(library, error);
+  write_file(library, bytes + seal_of(bytes));
   return library;
 }
 

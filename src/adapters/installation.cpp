@@ -172,13 +172,6 @@ bool is_present(const fs::path& path) {
   return fs::exists(path, error);
 }
 
-std::string file_bytes(const fs::path& path) {
-  const std::ifstream file(path, std::ios::binary);
-  std::ostringstream bytes;
-  bytes << file.rdbuf();
-  return std::move(bytes).str();
-}
-
 std::optional<int> number_after(std::string_view text, std::string_view marker) {
   const std::size_t at = text.find(marker);
   if (at == std::string_view::npos) return std::nullopt;

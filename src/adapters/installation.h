@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "adapters/files.h"
+
 namespace vmmref {
 
 using Paths = std::vector<std::filesystem::path>;
@@ -47,9 +49,6 @@ std::optional<std::filesystem::path> listed_library(std::string_view listing,
 
 /// False too where the path cannot be looked at.
 bool is_present(const std::filesystem::path& path);
-
-/// Empty if the file cannot be read.
-std::string file_bytes(const std::filesystem::path& path);
 
 /// The number that follows the first `marker` in the text, after any spaces.
 std::optional<int> number_after(std::string_view text, std::string_view marker);

@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -17,19 +20,6 @@
 
 namespace vmmref {
 namespace {
-
-std::string read_until_closed(int descriptor) {
-  std::string text;
-  for (;;) {
-    char buffer[4096];
-    const ssize_t count = read(descriptor, buffer, sizeof buffer);
-    if (count > 0) {
-      text.append(buffer, static_cast<std::size_t>(count));
-    } else if (count == 0 || errno != EINTR) {
-      return text;
-    }
-  }
-}
 
 bool is_program(const std::filesystem::path& path) {
   std::error_code error;
@@ -68,7 +58,11 @@ pid_t start_process(Launch launch) {
   }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  if (launch.has_own_group) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(
+      &attributes, POSIX_SPAWN_SETSIGMASK | (launch.has_own_group ? POSIX_SPAWN_SETPGROUP : 0));
   // If our own parent left it ignored, the status would be lost.
   std::signal(SIGCHLD, SIG_DFL);
   pid_t process = 0;
@@ -93,14 +87,52 @@ void replace_process(const std::filesystem::path& program, std::vector<std::stri
   throw InputError(fmt::format("cannot run {}: {}", quote(program.string()), std::strerror(errno)));
 }
 
-Finished run_to_end(std::vector<std::string> words, std::vector<std::string> variables) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
-  const pid_t child = start_process({std::move(words), std::move(variables), ends[1], ends[1]});
+QuietProcess::QuietProcess(Launch launch) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    throw std::system_error(errno, std::generic_category(), "pipe");
+  pipe_ = ends[0];
+  launch.output = launch.errors = ends[1];
+  launch.has_own_group = true;
+  try {
+    process_ = start_process(std::move(launch));
+  } catch (const InputError&) {
+    for (const int end : ends) close(end);
+    throw;
+  }
   close(ends[1]);
-  std::string output = read_until_closed(ends[0]);
-  close(ends[0]);
-  return {wait_for_process(child) == 0, std::move(output)};
+}
+
+QuietProcess::~QuietProcess() {
+  kill(-process_, SIGKILL);
+  close(pipe_);
+}
+
+int QuietProcess::finish(double seconds, std::size_t kept_bytes) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  pollfd source{pipe_, POLLIN, 0};
+  for (bool ended = false;
+       was_killed && !HeldSignals::is_one_waiting() && std::chrono::steady_clock::now() < end;) {
+    // A pipe holds no more than this, so one read takes all that an ended process has left.
+    std::array<char, 64 * KiB> buffer;
+    const int timeout_ms = ended ? 0 : source.fd < 0 ? 1 : 20;
+    const ssize_t count =
+        poll(&source, 1, timeout_ms) > 0 ? read(pipe_, &buffer, sizeof buffer) : -1;
+    if (count == 0) source.fd = -1;
+    if (count > 0) output.append(buffer.data(), static_cast<std::size_t>(count));
+    output.erase(0, output.size() - std::min(output.size(), kept_bytes));
+    was_killed = !ended;
+    siginfo_t info{};
+    ended = waitid(P_PID, process_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+  }
+  if (was_killed) kill(-process_, SIGKILL), kill(process_, SIGKILL);
+  return wait_for_process(process_);
+}
+
+Finished run_to_end(std::vector<std::string> words, std::vector<std::string> variables) {
+  QuietProcess process({std::move(words), std::move(variables)});
+  const int status = process.finish(INFINITY, SIZE_MAX);
+  return {status == 0, std::move(process.output)};
 }
 
 std::optional<std::filesystem::path> find_program(std::string_view name) {

@@ -1,3 +1,4 @@
+// The one way in which vmmref starts a process.
 #pragma once
 
 #include <sys/types.h>
@@ -7,6 +8,8 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "adapters/files.h"
 
 namespace vmmref {
 
@@ -32,9 +35,30 @@ int wait_for_process(pid_t process);
 [[noreturn]] void replace_process(const std::filesystem::path& program,
                                   std::vector<std::string> words);
 
+/// A command that runs out of sight, in a process group that ends with this object. Its output is
+/// kept. A signal to us ends it too, and takes effect once it is gone.
+class QuietProcess {
+ public:
+  explicit QuietProcess(Launch launch);
+  QuietProcess(const QuietProcess&) = delete;
+  QuietProcess& operator=(const QuietProcess&) = delete;
+  ~QuietProcess();
+
+  /// Kills it after this long. Gives the status as waitpid does.
+  int finish(double seconds, std::size_t kept_bytes);
+
+  /// The end of its standard output and standard error, as they came.
+  std::string output;
+  bool was_killed = true;
+
+ private:
+  HeldSignals held_;
+  int pipe_ = -1;
+  pid_t process_ = 0;
+};
+
 struct Finished {
   bool succeeded = false;
-  /// Standard output and standard error, as they came.
   std::string output;
 };
 

@@ -158,6 +158,8 @@ struct Explanation {
     std::uint64_t steps = 0;
     Bytes bytes_per_step = 0;
     Bytes bytes = 0;
+    /// If the label is inside a model: the line that ran the model for the blocks that were kept.
+    std::string via{};
   };
   /// A group in two snapshots.
   struct Change {

@@ -99,9 +99,12 @@ void JobFiles::add(const std::string& path, Loaded loaded) {
   recording.trace = loaded.trace ? std::move(*loaded.trace)
                                  : to_trace(loaded.program, recording.capacity_bytes.emplace());
   difference_.clear();
+  bool is_better = !chosen_ || interest_of(recording.trace) > interest_of(chosen_->trace);
   if (++trace_files_ == 2 && chosen_ && chosen_->rank == recording.rank) {
-    difference_ = find_difference(chosen_->trace, recording.trace);
-    if (!ended_by_oom(chosen_->trace) || ended_by_oom(recording.trace)) chosen_.reset();
+    const Trace &first = chosen_->trace, &second = recording.trace;
+    const bool is_reversed = second.end_time_us && second.end_time_us < first.end_time_us;
+    difference_ = is_reversed ? find_difference(second, first) : find_difference(first, second);
+    is_better = ended_by_oom(first) == ended_by_oom(second) ? !is_reversed : ended_by_oom(second);
   }
   const auto list = [&](const Trace& trace) {
     for (Explanation::Oom& oom : list_ooms(trace)) {
@@ -112,36 +115,44 @@ void JobFiles::add(const std::string& path, Loaded loaded) {
   for (const Trace& other : loaded.other_traces) list(other);
   recording.first_oom = ooms_.size();
   list(recording.trace);
-  if (!chosen_ || interest_of(recording.trace) > interest_of(chosen_->trace))
-    chosen_ = std::move(recording);
+  if (is_better) chosen_ = std::move(recording);
 }
 
-const JobFiles::Message* JobFiles::message_of_trace() const {
-  if (!chosen_ || chosen_->trace.failures.empty()) return nullptr;
-  const Explanation::Oom& oom = ooms_[chosen_->first_oom + chosen_->trace.failures.size() - 1];
-  for (auto each = messages_.rbegin(); each != messages_.rend(); ++each) {
-    const OomMessage& message = each->message;
-    const std::optional<int> rank = ooms_[each->oom].rank;
-    // It names the segment, and counts the live blocks as they were rounded.
-    const bool has_sizes = message.request && message.allocated &&
-                           message.request->most() >= oom.request_bytes &&
-                           message.request->least() <=
-                               oom.request_bytes + chosen_->trace.torch_rules.large_segment_bytes &&
-                           message.allocated->most() >= oom.live_bytes;
-    const bool has_free = !message.free || !oom.device_free_bytes ||
-                          message.free->agrees_with({*oom.device_free_bytes});
-    if (has_sizes && has_free && message.device.value_or(oom.device) == oom.device &&
-        (!rank || !oom.rank || rank == oom.rank))
-      return &*each;
+const JobFiles::Message* JobFiles::pair_messages() {
+  const Message* own = nullptr;
+  const Bytes segment_bytes = chosen_ ? chosen_->trace.torch_rules.large_segment_bytes : 0;
+  const std::size_t last = chosen_ && !chosen_->trace.failures.empty()
+                               ? chosen_->first_oom + chosen_->trace.failures.size() - 1
+                               : SIZE_MAX;
+  for (std::size_t i = ooms_.size(); i-- != 0;) {
+    const Explanation::Oom& oom = ooms_[i];
+    for (auto each = messages_.rbegin(); !oom.line && each != messages_.rend(); ++each) {
+      const OomMessage& message = each->message;
+      const std::optional<int> rank = ooms_[each->oom].rank;
+      // It names the segment, and counts the live blocks as they were rounded.
+      const bool has_sizes = message.request && message.allocated &&
+                             message.request->most() >= oom.request_bytes &&
+                             message.request->least() <= oom.request_bytes + segment_bytes &&
+                             message.allocated->most() >= oom.live_bytes;
+      const bool has_free = !message.free || !oom.device_free_bytes ||
+                            message.free->agrees_with({*oom.device_free_bytes});
+      if (repeats_.contains(each->oom) || !has_sizes || !has_free ||
+          message.device.value_or(oom.device) != oom.device ||
+          (rank && oom.rank && rank != oom.rank))
+        continue;
+      repeats_.insert(each->oom);
+      if (i == last) own = &*each;
+      break;
+    }
   }
-  return nullptr;
+  return own;
 }
 
 const JobFiles::Message* JobFiles::worst_message() const {
   const auto worst = std::ranges::max_element(messages_, {}, [](const Message& each) {
     const OomMessage& message = each.message;
-    return std::tuple(!message.survived, message.request.has_value(), message.allocated.has_value(),
-                      message.survived ? each.oom : 0);
+    return std::tuple(!message.survived, message.was_raised, message.request.has_value(),
+                      message.allocated.has_value(), message.survived ? each.oom : 0);
   });
   return worst == messages_.end() ? nullptr : &*worst;
 }
@@ -164,18 +175,18 @@ Explanation JobFiles::explain_trace(const Message* own) {
   for (std::size_t i = 0; i < ooms_.size(); ++i) {
     const bool is_judged =
         !question_.request_bytes && failures != 0 && i + 1 == recording.first_oom + failures;
-    if (!is_judged && (own == nullptr || own->oom != i))
-      out.other_ooms.push_back(std::move(ooms_[i]));
+    if (!is_judged && !repeats_.contains(i)) out.other_ooms.push_back(std::move(ooms_[i]));
   }
   return out;
 }
 
 Explanation JobFiles::explain() {
-  const Message* own = message_of_trace();
-  // A snapshot that is taken at the OOM cannot show what came after it.
-  if (own != nullptr && own->message.survived) {
-    chosen_->trace.failures.back().survived = true;
-    ooms_[chosen_->first_oom + chosen_->trace.failures.size() - 1].survived = true;
+  const Message* own = pair_messages();
+  // A snapshot that is taken at the OOM cannot show what came after it, and in a later one a
+  // clean-up can look like going on.
+  if (own != nullptr && (own->message.survived || own->message.reached_top)) {
+    chosen_->trace.failures.back().survived = own->message.survived;
+    ooms_[chosen_->first_oom + chosen_->trace.failures.size() - 1].survived = own->message.survived;
   }
   const Message* worst = worst_message();
   Explanation out;

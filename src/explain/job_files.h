@@ -1,6 +1,8 @@
 // All the files of one job, and which of their OOMs to explain.
 #pragma once
 
+#include <set>
+
 #include "explain/explain.h"
 #include "trace/load.h"
 
@@ -37,7 +39,8 @@ class JobFiles {
     std::size_t oom = 0;
   };
 
-  const Message* message_of_trace() const;
+  /// Fills in `repeats_`, and gives the message of the chosen trace's last OOM.
+  const Message* pair_messages();
   const Message* worst_message() const;
   Explanation explain_trace(const Message* own);
 
@@ -45,6 +48,8 @@ class JobFiles {
   std::optional<Recording> chosen_;
   std::vector<Message> messages_;
   std::vector<Explanation::Oom> ooms_;
+  /// Those of them that are the messages of OOMs in a trace.
+  std::set<std::size_t> repeats_;
   std::vector<Explanation::Change> difference_;
   std::size_t trace_files_ = 0;
   std::vector<std::string> warnings_;

@@ -25,7 +25,8 @@ Expected<Address> DeviceMemory::allocate_captured(Bytes bytes, Stream stream) {
   const std::lock_guard lock(mutex_);
   const auto capture = std::find_if(captures_.rbegin(), captures_.rend(),
                                     [&](const Capture& each) { return each.claims(stream); });
-  if (capture != captures_.rend()) return take(pools_[capture->pool], bytes, stream);
+  if (capture != captures_.rend())
+    return take(pools_[capture->pool], bytes, stream, Stream::legacy);
   return Status(Status::Code::invalid_argument,
                 "cannot allocate on a stream whose graph capture PyTorch did not begin, as the "
                 "graph's lifetime is unknown; use torch.cuda.graph, or allocate beforehand");
@@ -35,21 +36,21 @@ Expected<Address> DeviceMemory::allocate_in(PoolId pool, Bytes bytes, Stream str
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = pools_.try_emplace(pool);
   if (is_new) entry->second.users = 1;
-  Expected<Address> address = take(entry->second, bytes, stream);
+  Expected<Address> address = take(entry->second, bytes, stream, stream);
   if (address.status().report() == nullptr || !captures_.empty()) return address;
   if (Status status = wait_for_device(); !status.ok()) return status;
   give_back_idle(entry->second);
-  return take(entry->second, bytes, stream);
+  return take(entry->second, bytes, stream, stream);
 }
 
-Expected<Address> DeviceMemory::take(Pool& pool, Bytes bytes, Stream stream) {
+Expected<Address> DeviceMemory::take(Pool& pool, Bytes bytes, Stream stream, Stream chunk_stream) {
   if (bytes == 0) return Address{0};
   const Bytes size = round_up(bytes, alignment_);
   if (const std::optional<Address> address = pool.memory.take(size, stream)) return *address;
-  Expected<Address> chunk = allocator_.allocate({bytes, stream, device_});
+  Expected<Address> chunk = allocator_.allocate({bytes, chunk_stream, device_});
   if (can_relieve(chunk.status())) {
     if (Status status = trim_now(); !status.ok()) return status;
-    chunk = allocator_.allocate({bytes, stream, device_});
+    chunk = allocator_.allocate({bytes, chunk_stream, device_});
   }
   if (chunk.ok()) pool.memory.add(chunk.value(), size, stream);
   return chunk;
@@ -76,7 +77,10 @@ Status DeviceMemory::free(Address address) {
   if (captures_.empty() || std::any_of(captures_.begin(), captures_.end(), is_holders))
     return free_now(address);
   const auto block = std::make_shared<const Address>(address);
-  for (const Capture& capture : captures_) pools_[capture.pool].withheld.push_back(block);
+  for (const Capture& capture : captures_) {
+    auto& withheld = pools_[capture.pool].withheld;
+    if (withheld.empty() || withheld.back() != block) withheld.push_back(block);
+  }
   return {};
 }
 
@@ -101,6 +105,11 @@ bool DeviceMemory::record_stream(Address address, Stream stream) {
     if (pool.memory.holds(address)) pool.memory.record_stream(address, stream);
   }
   return true;
+}
+
+bool DeviceMemory::is_pooled(Address address) {
+  const std::shared_lock shared(mutex_);
+  return holder_of(address) != nullptr;
 }
 
 bool DeviceMemory::can_collect() const {
@@ -181,7 +190,10 @@ Status DeviceMemory::wait_for_frees() {
 Status DeviceMemory::begin_capture(PoolId pool, std::function<bool(Stream)> claims) {
   const std::lock_guard lock(mutex_);
   if (captures_.empty()) {
-    if (Status status = collect(); !status.ok()) return status;
+    // For a conditional node PyTorch ends and begins again in mid-capture, which a wait for the
+    // device would spoil.
+    const bool may_be_under_way = pools_.contains(pool) && pools_[pool].users != 0;
+    if (Status status = may_be_under_way ? Status{} : collect(); !status.ok()) return status;
     if (Status status = wait_for_frees(); !status.ok()) return status;
   }
   ++pools_[pool].users;
@@ -193,7 +205,14 @@ void DeviceMemory::end_capture(PoolId pool) {
   const std::lock_guard lock(mutex_);
   const auto capture = std::find_if(captures_.begin(), captures_.end(),
                                     [&](const Capture& each) { return each.pool == pool; });
-  if (capture != captures_.end()) captures_.erase(capture);
+  if (capture != captures_.end()) {
+    captures_.erase(capture);
+  } else if (const auto entry = pools_.find(pool);
+             entry != pools_.end() && entry->second.abandoned != 0) {
+    // This PyTorch cleans up after a failed capture, and is about to release the pool itself.
+    --entry->second.abandoned;
+    ++entry->second.users;
+  }
 }
 
 void DeviceMemory::abandon_captures() {
@@ -201,6 +220,7 @@ void DeviceMemory::abandon_captures() {
   std::erase_if(captures_, [&](const Capture& capture) {
     if (capture.thread != std::this_thread::get_id()) return false;
     --pools_[capture.pool].users;
+    ++pools_[capture.pool].abandoned;
     return true;
   });
 }

@@ -36,6 +36,7 @@ class DeviceMemory {
   Status free(Address address);
   /// Says whether a live block of this device holds the address.
   bool record_stream(Address address, Stream stream);
+  bool is_pooled(Address address);
   /// Does nothing while a capture is open.
   Status trim();
   Status wait_for_frees();
@@ -56,6 +57,8 @@ class DeviceMemory {
   struct Pool {
     GraphPool memory;
     int users = 0;
+    /// Users that we took away, and that PyTorch may yet release.
+    int abandoned = 0;
     /// Blocks from elsewhere that were freed during a capture, and that its graph may still use.
     /// Captures that were open together share them.
     std::vector<std::shared_ptr<const Address>> withheld;
@@ -70,7 +73,9 @@ class DeviceMemory {
   const Pool* holder_of(Address address) const;
   bool can_collect() const;
   bool can_relieve(const Status& failure) const;
-  Expected<Address> take(Pool& pool, Bytes bytes, Stream stream);
+  /// A new chunk is on `chunk_stream`. For a graph that is the legacy stream, since the one that
+  /// captured may be gone before the chunk is freed.
+  Expected<Address> take(Pool& pool, Bytes bytes, Stream stream, Stream chunk_stream);
   Status free_now(Address address);
   Status wait_for_device();
   void give_back_idle(Pool& pool);

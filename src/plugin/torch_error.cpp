@@ -4,9 +4,10 @@
 #include "plugin/torch_error.h"
 
 #include <cxxabi.h>
-#include <dlfcn.h>
 
 #include <typeinfo>
+
+#include "plugin/torch_symbols.h"
 
 namespace vmmref::plugin {
 namespace {
@@ -27,12 +28,10 @@ std::string_view base_name(const std::type_info* type) {
 }
 
 void throw_torch_oom_if_possible(const std::string& message) {
-  void* library = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return;
-  const auto construct = reinterpret_cast<ErrorConstructor>(dlsym(library, kErrorConstructor));
-  auto* oom = static_cast<std::type_info*>(dlsym(library, "_ZTIN3c1016OutOfMemoryErrorE"));
-  const auto* error = static_cast<std::type_info*>(dlsym(library, "_ZTIN3c105ErrorE"));
-  dlclose(library);
+  const auto find = [](const char* name) { return torch_symbol("libc10_cuda.so", name); };
+  const auto construct = reinterpret_cast<ErrorConstructor>(find(kErrorConstructor));
+  auto* oom = static_cast<std::type_info*>(find("_ZTIN3c1016OutOfMemoryErrorE"));
+  const auto* error = static_cast<std::type_info*>(find("_ZTIN3c105ErrorE"));
   if (construct == nullptr || base_name(oom) != "N3c105ErrorE") return;
   if (base_name(error) != typeid(std::exception).name()) return;
 

@@ -64,6 +64,24 @@ std::string normalize_text(std::string_view bytes) {
   return text;
 }
 
+void append_line(std::string& bytes, std::string_view line) {
+  const bool is_little = bytes.starts_with("\xff\xfe"),
+             is_wide = is_little || bytes.starts_with("\xfe\xff");
+  if (is_wide) bytes.resize(bytes.size() / 2 * 2);
+  const std::string text = is_wide ? from_utf16(bytes, !is_little) : bytes;
+  const std::size_t first = text.find_first_of("\r\n");
+  const std::string end = first == std::string::npos
+                              ? "\n"
+                              : text.substr(first, text.compare(first, 2, "\r\n") == 0 ? 2 : 1);
+  const bool has_ended = text.ends_with('\n') || text.ends_with('\r');
+  for (const char c : (has_ended ? "" : end) + std::string(line) + end) {
+    const char narrow = static_cast<unsigned char>(c) < 0x80 ? c : '?';
+    bytes += !is_wide    ? std::string{c}
+             : is_little ? std::string{narrow, '\0'}
+                         : std::string{'\0', narrow};
+  }
+}
+
 std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(line.size() + 1, text.size()));

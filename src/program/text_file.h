@@ -10,6 +10,10 @@ namespace vmmref {
 /// such marks, and reads CRLF and a lone CR as line ends.
 std::string normalize_text(std::string_view bytes);
 
+/// Adds a line to a file's bytes, in their encoding and with their line ends. In UTF-16, anything
+/// but ASCII becomes a question mark.
+void append_line(std::string& bytes, std::string_view line);
+
 /// Removes the first line from `text` and returns it without its "\n".
 std::string_view take_line(std::string_view& text);
 

@@ -20,7 +20,7 @@ function(vmmref_standin name file_name soversion symbol_version)
   target_link_options(${target} PRIVATE LINKER:--version-script=${generated}/exports.map
                                         LINKER:-Bsymbolic LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME ${file_name} SUFFIX .so.${soversion} BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN
+    OUTPUT_NAME ${file_name} SUFFIX .so.${soversion} INSTALL_RPATH $ORIGIN
     LINK_DEPENDS ${generated}/exports.map LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
 endfunction()
 
@@ -49,7 +49,7 @@ endforeach()
 add_library(vmmref_standin_nvml SHARED nvml.cpp)
 target_link_libraries(vmmref_standin_nvml PRIVATE vmmref_standin_cuda)
 set_target_properties(vmmref_standin_nvml PROPERTIES
-  OUTPUT_NAME nvidia-ml SUFFIX .so.1 BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN
+  OUTPUT_NAME nvidia-ml SUFFIX .so.1 INSTALL_RPATH $ORIGIN
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
 
 file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)

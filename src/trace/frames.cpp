@@ -21,6 +21,7 @@ FrameOwner owner_of_file(std::string_view path) {
   // `python -c` has this name, and so has the code that starts each spawned process.
   if (file == "/<string>") return FrameOwner::python;
   const bool is_python = file.ends_with(".py") || file.ends_with(".ipynb") ||
+                         file.starts_with("/In[") ||
                          (file.starts_with("/<") && !has("<frozen") && !has("<invalid>"));
   if (!is_python) return FrameOwner::none;
   if (has("/torch/") || has("/torch_npu/") || has("/torchinductor_")) return FrameOwner::torch;

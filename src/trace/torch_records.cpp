@@ -161,10 +161,13 @@ class Reader {
     if (*action == Action::alloc || *action == Action::oom) entry.stack = sites_.number(record);
     entry.is_expandable = name.ends_with("map");
     if (*action != Action::oom) return;
+    device.oom_pools_and_times.emplace_back(pool_of(record, "pool_id"), time_of(record));
+  }
+
+  static std::optional<double> time_of(Value record) {
     const auto time = record.find("time_us");
-    std::optional<double> time_us = time ? time->real() : std::nullopt;
-    if (!std::isfinite(time_us.value_or(0))) time_us.reset();
-    device.oom_pools_and_times.emplace_back(pool_of(record, "pool_id"), time_us);
+    const std::optional<double> time_us = time ? time->real() : std::nullopt;
+    return std::isfinite(time_us.value_or(0)) ? time_us : std::nullopt;
   }
 
   void read_histories(Value histories) {
@@ -176,6 +179,7 @@ class Reader {
       Device& device = snapshot_.devices[static_cast<int>(i)];
       device.history.reserve(histories[i].size());
       for_each_record(histories[i], name, [&](Value record) { read_event(record, device); });
+      device.end_time_us = time_of(histories[i][histories[i].size() - 1]);
     }
   }
 

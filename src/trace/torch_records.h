@@ -66,6 +66,7 @@ struct Device {
   std::string first_unknown_action{};
   /// For each OOM, in order. Only recent versions record these.
   std::vector<std::pair<std::optional<PoolId>, std::optional<double>>> oom_pools_and_times{};
+  std::optional<double> end_time_us{};
   /// When the snapshot was taken.
   LiveBlocks live{};
   std::vector<Segment> segments{};

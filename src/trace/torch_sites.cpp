@@ -45,6 +45,7 @@ Trace::Stack Sites::describe(const std::vector<Frame>& frames) {
     stack.is_in_model |= frame->enters_model;
     if (frame->owner == FrameOwner::torch) continue;
     boost::hash_combine(stack.place_in_loop, frame->site);
+    if (!stack.is_in_model && frame->owner == FrameOwner::user) stack.caller_site = frame->site;
     if (stack.is_in_model) break;
   }
   return stack;

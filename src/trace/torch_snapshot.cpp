@@ -45,6 +45,7 @@ class Importer {
     trace_.initial_blocks = trace_.blocks.size();
     trace_.initial_bytes = live_bytes_;
     trace_.source_events = device_.event_count;
+    trace_.end_time_us = device_.end_time_us;
 
     const std::vector<bool> trims = find_trims(device_, collects_garbage);
     for (std::size_t i = 0; i < device_.history.size(); ++i) {

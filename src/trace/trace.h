@@ -53,6 +53,8 @@ struct Trace {
     std::uint32_t site = 0;
     /// If that is the user's: the innermost library's line that it leads to, if any.
     std::uint32_t library_site = 0;
+    /// If it is in a model: the innermost line outside that is the user's, if any.
+    std::uint32_t caller_site = 0;
     /// Equal for stacks that differ only inside a layer of a model, or inside an optimizer. So a
     /// loop over layers stays at one place, and a loop over steps comes back to each.
     std::size_t place_in_loop = 0;
@@ -106,13 +108,15 @@ struct Trace {
 
   /// Lines of the user's source, as the file has them. The first is empty, for a block with none.
   std::vector<std::string> sites{""};
-  std::vector<Stack> stacks{Stack{{}, 0, 0, 0, false, false}};
+  std::vector<Stack> stacks{Stack{{}, 0, 0, 0, 0, false, false}};
   /// Both are empty if the format has no segments.
   std::vector<Segment> final_segments{};
   std::vector<SegmentChange> segment_changes{};
   /// For a PyTorch snapshot: those of its settings that bear on where blocks go.
   std::optional<std::string> torch_settings{};
   TorchRules torch_rules{};
+  /// Of its last event, if that is recorded.
+  std::optional<double> end_time_us{};
   /// The whole device, if that is recorded.
   std::optional<Bytes> device_bytes{};
 };

@@ -11,6 +11,7 @@ from jobs import GIB, JAX, PADDLE, RMM, bfc_dump, message, old_message
 from snapshots import MIB
 
 OWN = "Including non-PyTorch memory, this process has {} GiB memory in use. "
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 9, in <module>\n    f()\n'
 STEPS = "step 11 loss 0.5\nstep 12 loss 0.4\n"
 
 
@@ -84,6 +85,12 @@ class Messages(CommandTest):
             (RMM, 4 * GIB),
             (summary + "| GPU reserved memory | 90 MiB | 90 MiB |\n", None),
             ("RuntimeError: CUDA error: out of memory\n", None),
+            ("RuntimeError: Triton Error [CUDA]: out of memory\n", None),
+            ("torch.OutOfMemoryError: Allocation on device\n", None),
+            (
+                "OOM when allocating tensor with shape[8,1024,1024] and type half on /device:GPU:1",
+                16 * MIB,
+            ),
         ):
             result = self.judged("unknown", [], text)
             self.assertEqual(result["request"]["request_bytes"], request, text)
@@ -127,6 +134,44 @@ class Messages(CommandTest):
             (result["request"]["rank"], result["survived"], others), (1, False, [(0, 2, True)])
         )
         self.assertIs(self.explain(message() + STEPS)["survived"], True)
+
+    def test_a_traceback_is_fatal_whatever_is_flushed_after_it(self):
+        inner = TRACEBACK.replace("<module>", "serve")
+        for text, survived in (
+            (TRACEBACK + message() + STEPS * 9, False),
+            (inner + message() + STEPS * 9, True),
+            (
+                inner + message() + STEPS * 9 + "srun: error: task 0: Exited with exit code 1\n",
+                False,
+            ),
+        ):
+            self.assertIs(self.explain(text)["survived"], survived, text)
+
+    def test_one_that_is_raised_goes_before_one_that_was_only_logged(self):
+        for prefix in ("", "[rank0]: ", "[1,0]<stderr>:", "(Worker pid=7) "):
+            for last in (message(cached="3.00 GiB"), "RuntimeError: CUDA error: out of memory\n"):
+                result = self.explain(
+                    "skipping: " + message() + textwrap.indent(TRACEBACK + last, prefix)
+                )
+                [other] = result["other_ooms"]
+                self.assertEqual(
+                    (result["request"]["site"], other["site"]), ("a.py:9 (<module>)", None)
+                )
+                self.assertEqual((result["survived"], other["survived"]), (False, True))
+
+    def test_notebooks_and_rich_name_lines_too(self):
+        for text, site in (
+            (
+                "Cell In[3], line 5\nFile /e/site-packages/x.py:1, in M.f(self)\n",
+                "In[3]:5 (<module>)",
+            ),
+            ("\u2502 /home/u/a.py:61 in main   \u2502\n", "/home/u/a.py:61 (main)"),
+        ):
+            self.assertEqual(self.explain(text + message())["request"]["site"], site)
+
+    def test_a_small_neighbour_is_not_the_main_cause(self):
+        text = message("900.00 MiB", "100.00 MiB", "38.00 GiB", between=OWN.format("38.60"))
+        self.judged("capacity", ["too-large", "other-process"], text)
 
     def test_the_traceback_names_the_line_and_stays_text(self):
         text = 'Traceback (most recent call last):\n  File "<b>\x07.py", line 4, in main\n    f()\n'

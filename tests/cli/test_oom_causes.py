@@ -202,6 +202,16 @@ class Lines(JobTest):
         )
         self.judged("capacity", ["growth"], self.looping(lambda job, _: job.alloc(32), ()))
 
+    def test_what_a_model_keeps_is_laid_at_the_line_that_ran_it(self):
+        job = self.looping(
+            lambda job, _: job.alloc(64, "net.py:2 forward", TORCH, "job.py:14 main")
+        )
+        self.assertIn("job.py:14", self.judged("capacity", ["growth"], job)["advice"][0]["text"])
+
+    def test_a_smaller_batch_is_no_advice_for_an_optimizers_state(self):
+        job = Job().oom(64, 0, "/e/site-packages/torch/optim/adam.py:1 step", "job.py:3 main")
+        self.assertNotIn("batch", str([each["text"] for each in self.explain(job)["advice"]]))
+
     def test_layers_loading_and_a_cache_that_has_filled_are_no_growth(self):
         model = (TORCH, "job.py:9 main")
         for job in (
@@ -236,10 +246,11 @@ class Lines(JobTest):
         self.save(job, "early.pickle")
         job.free(gone)
         job.alloc(70, "job.py:3 f")
-        changes = [
-            tuple(change.values()) for change in self.explain("early.pickle", job)["difference"]
-        ]
-        self.assertEqual(changes, [("job.py:3 (f)", 0, 70 * MIB), ("job.py:2 (f)", 30 * MIB, 0)])
+        for files in (("early.pickle", job), (job, "early.pickle")):
+            changes = [tuple(change.values()) for change in self.explain(*files)["difference"]]
+            self.assertEqual(
+                changes, [("job.py:3 (f)", 0, 70 * MIB), ("job.py:2 (f)", 30 * MIB, 0)]
+            )
 
     def test_no_text_of_the_file_gets_into_what_is_pasted(self):
         job = Job(PYTORCH_CUDA_ALLOC_CONF="large_segment_size_mb:$(boom)").oom(

@@ -54,6 +54,51 @@ TEST_F(Graphs, FreedBlocksAreSplitAndMergedForTheirOwnStream) {
   EXPECT_EQ(captured(3 * MiB), whole);
 }
 
+TEST_F(Graphs, TheStreamThatCapturedMayBeDestroyed) {
+  begin();
+  free(captured(MiB));
+  memory_.end_capture(kPool);
+  ASSERT_EQ(gpu_.destroy_stream(0, stream_), Result::success);
+  memory_.release_pool(kPool);
+  EXPECT_EQ(reserved_after_trim(), 0U);
+}
+
+TEST_F(Graphs, AFailedCaptureThatPyTorchThenReleasesCountsOnce) {
+  begin();
+  free(captured(2 * MiB));
+  memory_.end_capture(kPool);
+  begin();
+  memory_.abandon_captures();
+  memory_.end_capture(kPool);
+  memory_.release_pool(kPool);
+  EXPECT_EQ(reserved_after_trim(), 2 * MiB);
+  memory_.release_pool(kPool);
+  EXPECT_EQ(reserved_after_trim(), 0U);
+}
+
+TEST_F(Graphs, TwoOpenCapturesOfOnePoolWithholdABlockOnce) {
+  const Address block = plain(MiB);
+  begin();
+  begin();
+  free(block);
+  for (int graph = 0; graph < 2; ++graph) {
+    memory_.end_capture(kPool);
+    memory_.release_pool(kPool);
+  }
+  EXPECT_EQ(reserved_after_trim(), 0U);
+}
+
+TEST_F(Graphs, BeginningAgainInMidCaptureWaitsForNothing) {
+  begin(kOtherPool);
+  memory_.end_capture(kOtherPool);
+  begin();
+  memory_.release_pool(kOtherPool);
+  memory_.end_capture(kPool);
+  const std::uint64_t before = stream_calls();
+  begin();
+  EXPECT_EQ(stream_calls(), before);
+}
+
 TEST_F(Graphs, ABlockUsedOnASecondStreamIsNotReused) {
   begin();
   const Address block = captured(MiB);

@@ -2,9 +2,12 @@
 
 import ctypes
 import gc
+import subprocess
 import sys
+import tempfile
 import threading
 import unittest
+from pathlib import Path
 
 import torch
 from vmmref.torch_allocator import use_allocator
@@ -37,6 +40,126 @@ def misuse():
         use_allocator()
     with check.assertRaisesRegex(RuntimeError, "per_process_memory_fraction"):
         torch.cuda.set_per_process_memory_fraction(0.5)
+
+
+def unsupported():
+    use_allocator()
+    tensor = block(1)
+    for feature, call in (
+        ("memory_summary", torch.cuda.memory_summary),
+        ("MemPool", torch.cuda.MemPool),
+        ("snapshot", torch.cuda.memory_snapshot),
+        ("recordHistory", torch.cuda.memory._record_memory_history),
+        ("reset_accumulated", torch.cuda.reset_accumulated_memory_stats),
+        ("caching_allocator_enable", lambda: torch.cuda.memory.caching_allocator_enable(False)),
+        ("settings", lambda: torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")),
+        ("(?i)ipc", tensor.untyped_storage()._share_cuda_),
+        ("getMemoryFraction", torch.cuda.get_per_process_memory_fraction),
+    ):
+        with check.assertRaisesRegex(RuntimeError, feature):
+            call()
+
+
+def active_bytes():
+    use_allocator()
+    kept, shared = block(2), block(6)
+    shared.record_stream(torch.cuda.Stream())
+    del shared
+    stats = torch.cuda.memory_stats()
+    check.assertEqual(stats["allocated_bytes.all.current"], kept.numel())
+    check.assertEqual(stats["active_bytes.all.current"], 8 * MIB)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        block(32).zero_()
+    # PyTorch's generator may keep a few bytes.
+    stats = torch.accelerator.memory_stats()
+    for key in ("allocated_bytes", "active_bytes"):
+        check.assertEqual(
+            (stats[f"{key}.all.current"] // MIB, stats[f"{key}.all.peak"] // MIB), (2, 34)
+        )
+
+
+def profiler_and_observers():
+    use_allocator("limit:16MiB")
+    seen = []
+    torch._C._cuda_attach_out_of_memory_observer(lambda *figures: seen.append(figures[:3]))
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        kept = block(6)
+        with check.assertRaises(torch.OutOfMemoryError):
+            block(12)
+    sizes = [event.device_memory_usage for event in profile.events() if event.name == "aten::empty"]
+    check.assertEqual(sizes, [kept.numel(), 0])
+    check.assertIn("[OutOfMemory]", [event.name for event in profile.events()])
+    check.assertEqual((seen, torch.cuda.memory_stats()["num_ooms"]), ([(0, 12 * MIB, 16 * MIB)], 1))
+
+
+def from_cpp(body):
+    """A function of one number, compiled against PyTorch."""
+    home = Path(torch.__file__).parent
+    runtime = [*home.parent.glob("nvidia/*/include"), "/usr/local/cuda/include"]
+    source = "#include <c10/cuda/CUDACachingAllocator.h>\nusing namespace c10::cuda;\n"
+    source += f'extern "C" size_t call(size_t number) {{ {body} }}'
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["c++", "-std=c++20", "-shared", "-fPIC", "-o", f"{folder}/call.so", "-xc++", "-"]
+        command += [f"-I{path}" for path in (home / "include", *runtime)]
+        command += [f"-L{home}/lib", "-lc10_cuda", "-lc10"]
+        subprocess.run(command, input=source.encode(), check=True)
+        call = ctypes.CDLL(f"{folder}/call.so").call
+    call.restype, call.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
+    return call
+
+
+def calls_from_cpp():
+    use_allocator("limit:64MiB")
+    call = from_cpp("""
+        if (number == 0) return CUDACachingAllocator::cacheInfo(0, &number), number;
+        CUDAStream usual = getCurrentCUDAStream();
+        setCurrentCUDAStream(getStreamFromExternal(reinterpret_cast<cudaStream_t>(number), 0));
+        CUDACachingAllocator::raw_delete(CUDACachingAllocator::raw_alloc(4 << 20));
+        return setCurrentCUDAStream(usual), 0;
+    """)
+    kept = block(10)
+    check.assertEqual(call(0), 64 * MIB - kept.numel())
+    handle = ctypes.c_void_p()
+    cuda("cuStreamCreate", ctypes.byref(handle), 1)
+    call(handle.value)
+    cuda("cuStreamDestroy_v2", handle)
+    check.assertEqual(reserved_after_emptying(), kept.numel())
+
+
+def cudnn_benchmark():
+    use_allocator()
+    layer, images = torch.nn.Conv2d(16, 32, 3).cuda(), torch.randn(8, 16, 64, 64, device="cuda")
+    plain = layer(images)
+    torch.backends.cudnn.benchmark = True
+    torch.testing.assert_close(layer(images[:4]), plain[:4], atol=1e-2, rtol=1e-2)
+
+
+def memory_for_nccl():
+    use_allocator()
+    tensor, handle, properties = block(2), ctypes.c_uint64(), (ctypes.c_uint8 * 32)()
+    cuda("cuMemRetainAllocationHandle", ctypes.byref(handle), ctypes.c_void_p(tensor.data_ptr()))
+    cuda("cuMemGetAllocationPropertiesFromHandle", properties, handle)
+    cuda("cuMemRelease", handle)
+    has_rdma = ctypes.c_int()
+    cuda("cuDeviceGetAttribute", ctypes.byref(has_rdma), 110, 0)
+    check.assertEqual((properties[4] & 1, properties[25]), (1, has_rdma.value))
+
+
+def stream_of_another_device():
+    use_allocator()
+    if torch.cuda.device_count() < 2:
+        sys.exit(77)
+    for stream in (torch.cuda.Stream(1), torch.cuda.default_stream(1)):
+        for _ in range(20):
+            tensor = block(10)
+            tensor.record_stream(stream)
+            del tensor
+            check.assertGreater(torch.cuda.memory_stats(0)["active_bytes.all.current"], 0)
+            stream.synchronize()
+        check.assertLessEqual(torch.cuda.max_memory_reserved(0), 30 * MIB)
+        check.assertEqual(reserved_after_emptying(), 0)
 
 
 def statistics():
@@ -234,6 +357,26 @@ def failed_capture():
     with check.assertRaises(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
         block(8).fill_(1)[0].item()
     block(64)
+    check.assertLessEqual(reserved_after_emptying(), 2 * MIB)
+
+
+def failed_captures_share_a_pool():
+    use_allocator()
+    first = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(first):
+        block(32).zero_()
+    second, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        second.capture_begin(pool=first.pool())
+    # On the wrong stream it is refused, and the capture goes on.
+    check.assertRaises(RuntimeError, second.capture_end)
+    with torch.cuda.stream(stream):
+        block(1)
+        check.assertRaises(RuntimeError, stream.synchronize)
+        check.assertRaises(RuntimeError, second.capture_end)
+    del second
+    check.assertGreaterEqual(reserved_after_emptying(), 32 * MIB)
+    del first
     check.assertLessEqual(reserved_after_emptying(), 2 * MIB)
 
 

@@ -112,12 +112,28 @@ Accepted read_accepted(const CheckArguments& arguments) {
   }
 }
 
-std::string save(const Finding& finding, const std::filesystem::path& folder) {
+std::string save(const Finding& finding, const CheckArguments& arguments) {
   std::error_code ignored;  // write_file says what is wrong.
+  const std::filesystem::path folder = arguments.out;
   std::filesystem::create_directories(folder, ignored);
   std::string path = folder / (finding.id + ".vmm");
+  // An earlier finding may be the very program that is swept.
+  if (arguments.sweep && std::filesystem::equivalent(*arguments.sweep, path, ignored))
+    path = folder / (finding.id + ".again.vmm");
   write_file(path, finding_file(finding));
   return path;
+}
+
+/// The file is read again, since another check may have added to it.
+void accept(const std::vector<SavedFinding>& findings, const CheckArguments& arguments) {
+  with_file_locked(arguments.accepted.value(), [&] {
+    Accepted accepted = read_accepted(arguments);
+    for (const SavedFinding& saved : findings) {
+      if (!saved.accepted && !accepted.has(saved.finding.id)) accepted.add(saved.finding);
+    }
+    if (accepted.text() != file_bytes(*arguments.accepted))
+      write_file(*arguments.accepted, accepted.text());
+  });
 }
 
 /// Which cause a finding has may depend on what else was found.
@@ -140,12 +156,14 @@ int check(const CheckArguments& arguments) {
       arguments.seconds.value_or(arguments.programs ? kMostSeconds : kDefaultSeconds);
   require_seconds(seconds);
   require_folder(arguments.out, true);
-  for (const std::optional<std::string>& file :
-       {arguments.junit, arguments.html, arguments.sarif, arguments.accepted}) {
-    if (file) require_folder_of(*file);
-  }
+  if (arguments.update_accepted && arguments.accepted == "-")
+    throw InputError("--update-accepted needs a file, and not standard input");
+  const std::optional<std::string> none, &kept = arguments.accepted;
+  require_outputs(
+      {arguments.junit, arguments.html, arguments.sarif, arguments.update_accepted ? kept : none},
+      {arguments.sweep, file_of(arguments.subject), arguments.update_accepted ? none : kept});
   const OpenSubject subject = open_subject(arguments.subject);
-  Accepted accepted = read_accepted(arguments);
+  const Accepted accepted = read_accepted(arguments);
   Check check{arguments.subject.name, arguments.seed.value_or(std::random_device()())};
   check.title = subject.title;
   CampaignOptions options = plan(arguments, subject);
@@ -161,7 +179,7 @@ int check(const CheckArguments& arguments) {
     std::erase_if(check.findings, [&](const SavedFinding& old) {
       return finding.replaces(old.finding) && std::remove(old.path.c_str()) == 0;
     });
-    check.findings.push_back({finding, save(finding, arguments.out), accepted.has(finding)});
+    check.findings.push_back({finding, save(finding, arguments), accepted.has(finding)});
   };
   options.on_run = [&](const RunResult& run) { check.scope.add(run); };
   options.keep_going = [&](const CampaignResult& so_far) {
@@ -213,10 +231,7 @@ int check(const CheckArguments& arguments) {
     if (!has_findings) return interrupted() != 0 ? 128 + interrupted() : kBadInput;
   }
   if (!arguments.update_accepted) return has_findings ? kFailed : kDone;
-  for (const SavedFinding& saved : check.findings) {
-    if (!saved.accepted) accepted.add(saved.finding);
-  }
-  write_file(*arguments.accepted, accepted.text());
+  accept(check.findings, arguments);
   return kDone;
 }
 

@@ -94,7 +94,7 @@ std::vector<std::string> gather(const std::vector<InputFile>& files,
       if (!file.is_in_folder) throw;
       refusals.push_back(std::string("passed over: ") + error.what());
     }
-    if (arguments.html) require_distinct(file.path, *arguments.html);
+    require_outputs({arguments.html}, {file.path});
   }
   if (silent_logs != 0)
     refusals.push_back(fmt::format("files with no trace and no OOM message: {}", silent_logs));
@@ -108,10 +108,7 @@ std::vector<std::string> gather(const std::vector<InputFile>& files,
 int explain(const ExplainArguments& arguments) {
   Question question = question_of(arguments);
   const std::vector<InputFile> files = files_in(arguments.paths);
-  if (arguments.html) {
-    require_folder_of(*arguments.html);
-    for (const std::string& path : arguments.paths) require_distinct(path, *arguments.html);
-  }
+  require_outputs({arguments.html}, {arguments.paths.begin(), arguments.paths.end()});
   if (arguments.html == "-" && arguments.json) {
     throw InputError("--html - and --json cannot both have standard output");
   }

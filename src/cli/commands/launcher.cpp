@@ -1,7 +1,5 @@
 #include "cli/commands/launcher.h"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -40,7 +38,7 @@ std::string name_of_first_gpu() {
 }
 
 Launch launch_of(const RunArguments& arguments, std::vector<std::string> variables,
-                 const RecordFolder& folder, const std::vector<Fault>& faults,
+                 const ScratchFolder& folder, const std::vector<Fault>& faults,
                  std::size_t process) {
   variables.push_back(fmt::format("{}={}", shim::kProcessVariable, process));
   std::string list;
@@ -50,12 +48,13 @@ Launch launch_of(const RunArguments& arguments, std::vector<std::string> variabl
   return {arguments.command, variables};
 }
 
-RunReport report_of(int status, const RecordFolder& folder, const std::optional<std::string>& gpu) {
+RunReport report_of(int status, const ScratchFolder& folder,
+                    const std::optional<std::string>& gpu) {
   RunReport report;
   report.gpu = gpu;
   report.exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
   report.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-  folder.add_to(report);
+  add_records(folder.path(), report);
   return report;
 }
 
@@ -77,27 +76,6 @@ void pass_signals_on() {
     // One that is ignored, as under nohup, stays so for the command too.
     if (std::signal(signal, SIG_IGN) != SIG_IGN) sigaction(signal, &action, nullptr);
   }
-}
-
-/// Keeps the end of what comes through the pipe. False if the process is still there afterwards.
-bool listen_to(pid_t process, int pipe, double seconds, std::string& output) {
-  constexpr std::size_t kKeptBytes = 8 * KiB;
-  const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
-  pollfd source{pipe, POLLIN, 0};
-  for (bool ended = false; interrupted() == 0 && std::chrono::steady_clock::now() < end;) {
-    std::array<char, 64 * KiB> buffer;
-    const int timeout_ms = ended ? 0 : source.fd < 0 ? 1 : 20;
-    const ssize_t count =
-        poll(&source, 1, timeout_ms) > 0 ? read(pipe, &buffer, sizeof buffer) : -1;
-    if (count == 0) source.fd = -1;
-    if (count > 0) output.append(buffer.data(), static_cast<std::size_t>(count));
-    output.erase(0, output.size() - std::min(output.size(), kKeptBytes));
-    if (ended) return true;
-    // It is not reaped yet, so that the number of its process group stays its own.
-    siginfo_t info{};
-    ended = waitid(P_PID, process, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
-  }
-  return false;
 }
 
 }  // namespace
@@ -124,11 +102,11 @@ Launcher::Launcher(const RunArguments& arguments) : arguments_(arguments) {
 }
 
 RunReport Launcher::run(const std::vector<Fault>& faults) const {
-  const RecordFolder folder;
+  pass_signals_on();
+  const ScratchFolder folder;
   Launch launch = launch_of(arguments_, variables_, folder, faults, arguments_.process);
   launch.output = arguments_.json ? STDERR_FILENO : STDOUT_FILENO;
   launch.shares_input = true;
-  pass_signals_on();
   const pid_t command = start_process(launch);
   running_command = command;
   if (early_signal != 0) kill(command, early_signal);
@@ -138,26 +116,17 @@ RunReport Launcher::run(const std::vector<Fault>& faults) const {
 }
 
 RunReport Launcher::run_quietly(const Quiet& how) const {
-  const RecordFolder folder;
+  const HeldSignals held;
+  const ScratchFolder folder;
   Launch launch =
       how.fault ? launch_of(arguments_, variables_, folder, {how.fault->fault}, how.fault->process)
                 : launch_of(arguments_, variables_, folder, {}, 0);
   launch.variables.push_back(fmt::format("{}={}", shim::kSweepVariable, how.fault ? 1 : 2));
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
-  launch.output = launch.errors = ends[1];
-  launch.has_own_group = true;
-  const pid_t command = start_process(launch);
-  close(ends[1]);
-  std::string output;
-  const bool ended = listen_to(command, ends[0], how.seconds, output);
-  if (!ended) kill(-command, SIGKILL), kill(command, SIGKILL);
+  QuietProcess command(launch);
   // Those that outlive it are read as still running, before they are ended.
-  RunReport report = report_of(wait_for_process(command), folder, gpu_);
-  kill(-command, SIGKILL);
-  close(ends[0]);
-  report.timed_out = !ended;
-  report.output = std::move(output);
+  RunReport report = report_of(command.finish(how.seconds, 8 * KiB), folder, gpu_);
+  report.timed_out = command.was_killed;
+  report.output = std::move(command.output);
   return report;
 }
 

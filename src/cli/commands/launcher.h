@@ -22,7 +22,7 @@ class Launcher {
     double seconds = 0;
   };
   /// With no fault, it notes RunReport::sites. With no input, and its output kept for the report.
-  /// It takes its children with it, and is killed too once interrupted() says so.
+  /// It takes its children with it, and a signal to us kills it too.
   RunReport run_quietly(const Quiet& how) const;
 
  private:

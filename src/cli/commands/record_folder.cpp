@@ -83,22 +83,9 @@ void add_record(const std::filesystem::path& path, RunReport& report) {
 
 }  // namespace
 
-RecordFolder::RecordFolder()
-    : path_(
-          std::filesystem::absolute(std::filesystem::temp_directory_path() / "vmmref-run-XXXXXX")) {
-  if (mkdtemp(path_.data()) == nullptr) {
-    throw InputError(fmt::format("cannot make {}: {}", printable(path_), std::strerror(errno)));
-  }
-}
-
-RecordFolder::~RecordFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
-void RecordFolder::add_to(RunReport& report) const {
-  for (int number = 1; std::filesystem::exists(fmt::format("{}/{}", path_, number)); ++number)
-    add_record(fmt::format("{}/{}", path_, number), report);
+void add_records(const std::string& folder, RunReport& report) {
+  for (int number = 1; std::filesystem::exists(fmt::format("{}/{}", folder, number)); ++number)
+    add_record(fmt::format("{}/{}", folder, number), report);
 }
 
 }  // namespace vmmref::cli

@@ -6,20 +6,7 @@
 
 namespace vmmref::cli {
 
-/// A private folder for the records that the processes under `vmmref run` keep. Throws InputError.
-class RecordFolder {
- public:
-  RecordFolder();
-  RecordFolder(const RecordFolder&) = delete;
-  RecordFolder& operator=(const RecordFolder&) = delete;
-  ~RecordFolder();
-
-  const std::string& path() const { return path_; }
-  /// Adds every process to the report.
-  void add_to(RunReport& report) const;
-
- private:
-  std::string path_;
-};
+/// Adds each process that has kept a record in the folder.
+void add_records(const std::string& folder, RunReport& report);
 
 }  // namespace vmmref::cli

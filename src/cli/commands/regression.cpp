@@ -10,8 +10,7 @@ int regression(const RegressionArguments& arguments) {
   const std::string ending = lower_case(out.extension().string());
   if (ending != ".py" && ending != ".cpp" && ending != ".cc" && ending != ".cxx")
     throw InputError("-o: name a .py file for unittest and pytest, or a .cpp file for GoogleTest");
-  require_folder_of(out);
-  require_distinct(arguments.input.path, arguments.out);
+  require_outputs({arguments.out}, {arguments.input.path, file_of(arguments.subject)});
   const OpenSubject subject = open_subject(arguments.subject);
   Program program = load_input(arguments.input, subject).program;
   // Such a line makes a replay pass for as long as the fault is there.

@@ -48,7 +48,7 @@ int replay(const ReplayArguments& arguments) {
   if (arguments.export_snapshot == "-") {
     throw InputError("--export-snapshot needs a file, as the report takes standard output");
   }
-  require_distinct(arguments.input.path, arguments.export_snapshot.value_or(""));
+  require_outputs({arguments.export_snapshot}, {arguments.input.path});
   SubjectArguments chosen = arguments.subject;
   chosen.on_gpu = arguments.driver == "cuda";
   const OpenSubject subject = open_subject(chosen);

@@ -76,8 +76,7 @@ std::optional<Shrunk> shrink_oom(const Program& program, const OpenSubject& subj
 }  // namespace
 
 int shrink(const ShrinkArguments& arguments) {
-  require_folder_of(arguments.out);
-  require_distinct(arguments.input.path, arguments.out);
+  require_outputs({arguments.out}, {arguments.input.path, file_of(arguments.subject)});
   const OpenSubject subject = open_subject(arguments.subject);
   const Loaded input = load_for_shrinking(arguments, subject);
   const Program& program = input.program;

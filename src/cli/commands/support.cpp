@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <csignal>
 #include <cstdio>
@@ -16,11 +17,13 @@ namespace {
 
 volatile std::sig_atomic_t interrupt_seen = 0;
 
-bool write_all(const char* path, std::string_view contents) {
-  std::FILE* file = std::fopen(path, "wb");
-  if (file == nullptr) return false;
-  const bool written = std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
-  return std::fclose(file) == 0 && written;
+/// Also if neither is there yet.
+bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b) {
+  std::error_code error;
+  if (std::filesystem::exists(a, error))
+    return std::filesystem::is_regular_file(a, error) && std::filesystem::equivalent(a, b, error);
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(a), error) ==
+         std::filesystem::weakly_canonical(std::filesystem::absolute(b), error);
 }
 
 }  // namespace
@@ -53,33 +56,35 @@ void require_folder(const std::filesystem::path& path, bool may_create) {
   }
 }
 
-void require_folder_of(const std::filesystem::path& file) {
-  require_folder(file.parent_path(), false);
-}
-
-void require_distinct(const std::string& input, const std::string& output) {
-  std::error_code error;
-  if (std::filesystem::is_regular_file(input, error) &&
-      std::filesystem::equivalent(input, output, error)) {
-    throw InputError(printable(output) + " is the input, which would be lost; name another file");
+void require_outputs(const Paths& outputs, const Paths& inputs) {
+  std::vector<std::string> earlier;
+  for (const std::optional<std::string>& each : outputs) {
+    const std::string output = each.value_or("-");
+    if (output == "-") continue;
+    std::error_code error;
+    require_folder(std::filesystem::path(output).parent_path(), false);
+    if (output.empty() || std::filesystem::is_directory(output, error))
+      throw InputError(quote(output) + " is a folder; name a file");
+    if (access(output.c_str(), W_OK) != 0 && errno != ENOENT)
+      throw InputError(fmt::format("cannot write {}: {}", printable(output), std::strerror(errno)));
+    for (const std::optional<std::string>& input : inputs) {
+      if (input && std::filesystem::exists(output, error) &&
+          is_same_file(*input == "-" ? "/dev/stdin" : *input, output))
+        throw InputError(printable(output) +
+                         " is an input, which would be lost; name another file");
+    }
+    // What we were given open is added to, and so can take several reports.
+    if (is_same_file("/dev/stdout", output) || is_same_file("/dev/stderr", output)) continue;
+    if (std::ranges::any_of(earlier,
+                            [&](const std::string& other) { return is_same_file(other, output); }))
+      throw InputError(printable(output) + " is named for two outputs, of which one would be lost");
+    earlier.push_back(output);
   }
 }
 
-void write_file(const std::string& path, std::string_view contents) {
-  namespace fs = std::filesystem;
-  if (path == "-") return fmt::print("{}", contents);
-  // A device or a pipe must be written to, and a link followed, not replaced.
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  const bool in_place = fs::exists(status) && !fs::is_regular_file(status);
-  const std::string target = fs::is_regular_file(status) ? fs::canonical(path).string() : path;
-  const std::string draft = in_place ? path : fmt::format("{}.{}.tmp", target, getpid());
-  if (write_all(draft.c_str(), contents) &&
-      (in_place || std::rename(draft.c_str(), target.c_str()) == 0))
-    return;
-  const std::string reason = std::strerror(errno);
-  if (!in_place) std::remove(draft.c_str());
-  throw InputError(fmt::format("cannot write {}: {}", printable(path), reason));
+std::optional<std::string> file_of(const SubjectArguments& subject) {
+  const std::string& name = subject.name;
+  return name.starts_with("python:") ? name.substr(name.find(':') + 1) : name;
 }
 
 void print_report(std::string_view text) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "adapters/files.h"
 #include "cli/commands/commands.h"
 #include "vmmref/program.h"
 
@@ -21,13 +22,11 @@ void require_seconds(double seconds);
 
 /// These find out now that output cannot be written, and not after the time has been spent.
 void require_folder(const std::filesystem::path& path, bool may_create);
-void require_folder_of(const std::filesystem::path& file);
-
-/// Refuses to write the output over the input.
-void require_distinct(const std::string& input, const std::string& output);
-
-/// Writes the whole file or leaves it as it was. "-" is standard output.
-void write_file(const std::string& path, std::string_view contents);
+using Paths = std::vector<std::optional<std::string>>;
+/// Also refuses an output that is an input, or another output.
+void require_outputs(const Paths& outputs, const Paths& inputs);
+/// The library or the module, if that is what it is.
+std::optional<std::string> file_of(const SubjectArguments& subject);
 
 /// Prints a report. On a terminal, and unless NO_COLOR is set, the words that lead its most
 /// important lines are coloured.

@@ -28,7 +28,7 @@ struct Location {
   int device = 0;
 };
 
-/// CUmemAllocationProp, for pinned memory that is not exported.
+/// CUmemAllocationProp, for pinned memory. The second flag asks for RDMA.
 struct MemoryProperties {
   int type = 1;
   int export_types = 0;

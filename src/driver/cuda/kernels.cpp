@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "driver/cuda/kernels_ptx.h"
-
 namespace vmmref::cuda {
+
+constexpr const char* kKernelsPtx =
+#include "kernels.ptx.inc"
+    ;
 namespace {
 
 constexpr unsigned kBlockThreads = 256;

@@ -3,9 +3,16 @@
 #include <future>
 #include <vector>
 
-#include "driver/cuda/mover_ptx.h"
+#include "driver/cuda/tiles.h"
 
 namespace vmmref::cuda {
+
+constexpr const char* kMoverPtx =
+#include "mover.ptx.inc"
+    ;
+constexpr unsigned kMoverThreads = 256;
+static_assert(sizeof(Tile) == 32 && kTileBytes == 32768 && kWaveTiles * sizeof(Tile) == 262144,
+              "as in mover.ptx");
 
 Mover::~Mover() {
   if (module_ != Module::none) ignore(api_.module_unload(module_));

@@ -110,8 +110,10 @@ class Adviser {
   }
 
   void run() {
-    const bool leaks = !out_.causes.empty() && out_.causes[0] == OomCause::growth;
-    // Whatever else fits this trace would only put the OOM off.
+    // Unless much is wasted, whatever else fits this trace would only put the OOM off.
+    const bool leaks = !out_.causes.empty() && out_.causes[0] == OomCause::growth &&
+                       (out_.verdict != Verdict::fragmentation ||
+                        books_.reserved() - books_.live.value_or(0) < capacity_ / 5);
     for (const OomCause cause : leaks ? std::vector{OomCause::growth} : out_.causes) remedy(cause);
     // What the main cause calls for leads even untested, since a trace ends where the job died.
     const auto rest = out_.advice.begin() + (out_.advice.empty() ? 0 : 1);
@@ -272,9 +274,10 @@ class Adviser {
 
   void stop_growth() {
     const Explanation::Growth& worst = out_.growth.at(0);
-    const bool has_line = trace_->stacks.size() > 1 && !worst.label.ends_with(" each");
+    const bool has_line = !worst.label.ends_with(" each");
     add(fmt::format("kept = kept.detach().cpu()  # for whatever holds on to the {}",
-                    has_line ? "result of " + harmless(worst.label) : "blocks of " + worst.label),
+                    has_line ? "result of " + harmless(worst.via.empty() ? worst.label : worst.via)
+                             : "blocks of " + worst.label),
         "Keep a copy on the host, or a number from item(), or nothing. A tensor that requires "
         "gradients keeps its whole graph too.");
   }
@@ -283,6 +286,17 @@ class Adviser {
     const Explanation::Oom& oom = out_.request.value();
     const std::string where =
         oom.site.empty() ? "" : "  # the request came from " + harmless(oom.site);
+    const bool is_state = std::ranges::any_of(oom.stack, [](std::string_view frame) {
+      return frame.find("torch/optim/") != std::string_view::npos || frame.ends_with("(_apply)") ||
+             frame.ends_with("(from_pretrained)");
+    });
+    if (is_state) {
+      add("model = model.to(torch.bfloat16)",
+          "The weights or the optimizer's state do not fit, whatever the batch. This halves both.");
+      return add(
+          "torch.distributed.fsdp.fully_shard(model)",
+          "With several devices, this divides weights, gradients and that state between them.");
+    }
     if (oom.request_bytes > books_.whole.value_or(capacity_)) {
       add("batch_size //= 2" + where,
           with_sizes("This one request, of {}, is more than the process could have. Check its "

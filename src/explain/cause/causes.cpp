@@ -22,7 +22,7 @@ Bytes weight_of(const std::vector<Weighed>& all) {
 void add_neighbours(const Books& books, std::vector<Weighed>& all) {
   const Bytes whole = books.whole.value_or(0);
   const auto beyond_context = [&](Bytes bytes, Bytes context_bytes) {
-    return bytes < whole / 20 ? 0 : bytes - std::min({bytes, context_bytes, whole / 8});
+    return bytes < whole / 20 ? 0 : bytes - std::min({bytes, context_bytes, whole / 6});
   };
   all.push_back({OomCause::other_process, books.others() < whole / 50 ? 0 : books.others(),
                  with_sizes("Other processes held {} of the device.", books.others())});
@@ -59,7 +59,7 @@ std::vector<Weighed> circumstances(const Clues& clues, const Explanation& of) {
     grown += growth.bytes;
     each_step += growth.bytes_per_step;
   }
-  if (grown >= books.live.value_or(0) / 20) {
+  if (grown >= std::max(books.live.value_or(0) / 20, books.reserved() / 50)) {
     all.push_back(
         {OomCause::growth, grown,
          with_sizes("The job keeps {} more at each step, and {} by now.", each_step, grown)});
@@ -102,12 +102,15 @@ const char* obstacle(OomCause cause) {
   return cause == OomCause::rounding ? "rounding took it" : "not in one piece";
 }
 
+bool is_foreign(OomCause cause) {
+  return cause == OomCause::other_process || cause == OomCause::outside_allocator;
+}
+
 /// For a main cause that the verdict does not suggest.
 const char* lead(OomCause cause) {
   if (cause == OomCause::growth) return "The job kept more at each step, until it ran out. ";
   if (cause == OomCause::limit) return "The process reached its limit. ";
-  const bool is_foreign = cause == OomCause::other_process || cause == OomCause::outside_allocator;
-  return is_foreign ? "Much of the device was not the allocator's. " : "";
+  return is_foreign(cause) ? "Much of the device was not the allocator's. " : "";
 }
 
 }  // namespace
@@ -140,6 +143,10 @@ void name_causes(const Clues& clues, Explanation& out) {
              (all.empty() || weight_of(all) < clues.lacking_bytes)) {
     std::erase_if(
         all, [&](const Weighed& each) { return each.bytes < out.capacity_bytes.value_or(0) / 10; });
+    all.push_back({OomCause::too_large, kFirst});
+  } else if (out.verdict == Verdict::capacity &&
+             weight_of(all) < out.capacity_bytes.value_or(0) / 10 &&
+             std::ranges::all_of(all, is_foreign, &Weighed::cause)) {
     all.push_back({OomCause::too_large, kFirst});
   } else if (out.verdict == Verdict::unknown && clues.proved) {
     all.push_back({*clues.proved, kFirst});

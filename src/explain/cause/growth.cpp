@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "explain/cause/holders.h"
+#include "explain/layout.h"
 
 namespace vmmref {
 namespace {
@@ -67,7 +68,8 @@ struct Level {
     std::size_t step = 0;
     Bytes bytes = 0;
   };
-  BlockId example = 0;
+  /// Those that are live at the end.
+  std::vector<BlockId> kept{};
   Bytes now = 0, lowest_in_step = 0;
   /// The lowest of each step, where that differs from the step before.
   std::vector<Point> points{};
@@ -122,10 +124,13 @@ std::vector<Explanation::Growth> find_growth(const Trace& trace, const Lines& li
     sites.push_back(lines.site_of(trace, stack));
   std::map<std::pair<std::uint32_t, Bytes>, Level> levels;
   std::vector<Level*> changed;
+  const auto level_of = [&](BlockId id) -> Level& {
+    const Trace::Block& block = trace.blocks[id];
+    return levels[{sites[block.stack], block.stack == 0 ? block.bytes : 0}];
+  };
   const auto count = [&](BlockId id, bool is_alloc) {
     const Trace::Block& block = trace.blocks[id];
-    Level& level = levels[{sites[block.stack], block.stack == 0 ? block.bytes : 0}];
-    level.example = id;
+    Level& level = level_of(id);
     level.now = is_alloc ? level.now + block.bytes : level.now - block.bytes;
     level.lowest_in_step = id < trace.initial_blocks && is_alloc
                                ? level.now
@@ -133,7 +138,7 @@ std::vector<Explanation::Growth> find_growth(const Trace& trace, const Lines& li
     if (!std::exchange(level.is_listed, true)) changed.push_back(&level);
   };
   for (BlockId id = 0; id < trace.initial_blocks; ++id) count(id, true);
-  std::size_t step = 0, frees = 0;
+  std::size_t step = 0, signs_of_work = 0;
   Bytes freed_bytes = 0;
   const auto end_step = [&] {
     for (Level* level : changed) level->end_step(step);
@@ -144,21 +149,30 @@ std::vector<Explanation::Growth> find_growth(const Trace& trace, const Lines& li
     if (step < starts.size() && i == starts[step]) end_step();
     const auto [kind, index] = trace.events[i];
     if (kind == Happening::alloc || kind == Happening::free) count(index, kind == Happening::alloc);
+    if (step != 0 && kind == Happening::alloc) {
+      const Trace::Stack& stack = trace.stacks[trace.blocks[index].stack];
+      signs_of_work += stack.is_in_model && !stack.sets_up ? 1 : 0;
+    }
     if (kind != Happening::free || step == 0) continue;
-    ++frees;
+    ++signs_of_work;
     freed_bytes += trace.blocks[index].bytes;
   }
   end_step();
-  // A loop that frees nothing fills a list, as with the caches of each layer.
-  if (frees < starts.size() / 2) return {};
+  // A loop that frees nothing and runs no model fills a list, as with the caches of each layer.
+  if (signs_of_work < starts.size() / 2) return {};
+  for (const BlockId id : live_before(trace, end)) level_of(id).kept.push_back(id);
 
   std::vector<Explanation::Growth> found;
   Bytes live_bytes = 0, grown_bytes = 0;
   for (const auto& [key, level] : levels) live_bytes += level.now;
   for (const auto& [key, level] : levels) {
-    auto growth = level.now < live_bytes / 1000 ? std::nullopt : growth_of(level, step);
+    auto growth = level.now <= live_bytes / 1000 ? std::nullopt : growth_of(level, step);
     if (!growth) continue;
-    growth->label = lines.label_of(trace, trace.blocks[level.example]);
+    const Trace::Block& example = trace.blocks[level.kept[level.kept.size() / 2]];
+    const Trace::Stack& stack = trace.stacks[example.stack];
+    growth->label = lines.label_of(trace, example);
+    if (stack.is_in_model && stack.caller_site != key.first)
+      growth->via = trace.sites[stack.caller_site];
     grown_bytes += growth->steps * growth->bytes_per_step;
     found.push_back(std::move(*growth));
   }

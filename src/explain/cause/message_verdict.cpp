@@ -10,7 +10,8 @@ namespace {
 using Source = OomMessage::Source;
 
 struct Range {
-  Bytes least = 0, most = ~Bytes{0};
+  /// No device has more.
+  Bytes least = 0, most = kMaxTraceLiveBytes;
 };
 
 std::optional<Figure> live_in(const OomMessage& message) {
@@ -101,7 +102,7 @@ void judge_message(const OomMessage& message, Explanation& out, std::optional<By
   const std::optional<Figure> limit = given ? Figure{*given} : message.limit;
   const Range request = is_exact          ? Range{oom.request_bytes, oom.request_bytes}
                         : message.request ? request_behind(message, *message.request)
-                                          : Range{};
+                                          : Range{0, ~Bytes{0}};
   const Range room = given && message.allocated ? Range{(*limit - *live_in(message)).least(),
                                                         (*limit - *live_in(message)).most()}
                                                 : room_in(message, limit);

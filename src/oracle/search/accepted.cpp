@@ -46,10 +46,10 @@ std::string read_pattern(Statement& line) {
 
 }  // namespace
 
-Accepted::Accepted(std::string_view text) : text_(normalize_text(text)) {
-  if (!text_.ends_with('\n')) text_ += '\n';
+Accepted::Accepted(std::string_view text) : text_(text) {
+  const std::string plain = normalize_text(text);
   bool started = false;
-  std::string_view rest = text_;
+  std::string_view rest = plain;
   for (int number = 1; !rest.empty(); ++number) {
     std::string_view words = take_line(rest);
     words = trim_space(words.substr(0, words.find('#')));
@@ -88,8 +88,8 @@ bool Accepted::has(const Finding& finding) const {
 
 void Accepted::add(const Finding& finding) {
   patterns_.push_back(lower_case(finding.id));
-  text_ +=
-      fmt::format("{}  # {}\n", finding.id, printable(finding.violation.message.substr(0, 160)));
+  append_line(text_, fmt::format("{}  # {}", finding.id,
+                                 printable(finding.violation.message.substr(0, 160))));
 }
 
 }  // namespace vmmref

@@ -21,7 +21,7 @@ class Accepted {
   /// apart, and before a fault was found to be needless.
   bool has(const Finding& finding) const;
   void add(const Finding& finding);
-  /// The text that was read, comments included, and a line for each finding added.
+  /// The bytes that were read, and a line in their style for each finding added.
   const std::string& text() const { return text_; }
 
  private:

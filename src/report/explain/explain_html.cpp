@@ -146,9 +146,9 @@ std::string change_sections(const Explanation& of) {
   std::vector<std::vector<std::string>> growth, difference;
   growth.reserve(of.growth.size());
   difference.reserve(of.difference.size());
-  for (const auto& [label, steps, per_step, bytes] : of.growth)
-    growth.push_back(
-        {label, std::to_string(steps), rounded_size_text(per_step), rounded_size_text(bytes)});
+  for (const auto& [label, steps, per_step, bytes, via] : of.growth)
+    growth.push_back({line_text(label, via), std::to_string(steps), rounded_size_text(per_step),
+                      rounded_size_text(bytes)});
   for (const auto& [label, before, after] : of.difference)
     difference.push_back({label, rounded_size_text(before), rounded_size_text(after)});
   return table_section("What grows", {"Group", "Steps", "Each step", "By now"}, growth) +
@@ -160,9 +160,8 @@ std::string group_section(std::string_view heading, const std::vector<Explanatio
   std::vector<std::vector<std::string>> rows;
   rows.reserve(groups.size());
   for (const Explanation::Group& group : groups) {
-    rows.push_back({group.label + (group.via.empty() ? "" : ", from " + group.via),
-                    std::to_string(group.blocks), rounded_size_text(group.bytes),
-                    rounded_size_text(group.pinned_bytes)});
+    rows.push_back({line_text(group.label, group.via), std::to_string(group.blocks),
+                    rounded_size_text(group.bytes), rounded_size_text(group.pinned_bytes)});
   }
   return table_section(heading, {"Group", "Blocks", "Live", "Pins"}, rows);
 }

@@ -46,7 +46,8 @@ Json growth_json(const Explanation::Growth& growth) {
   return {{"label", growth.label},
           {"steps", growth.steps},
           {"bytes_per_step", growth.bytes_per_step},
-          {"bytes", growth.bytes}};
+          {"bytes", growth.bytes},
+          {"via", null_unless(!growth.via.empty(), growth.via)}};
 }
 
 Json change_json(const Explanation::Change& change) {

@@ -16,6 +16,9 @@ std::string explain_html(const Explanation& explanation);
 std::string outcome_text(const Explanation& of);
 std::string source_text(const Explanation& of);
 std::string place_text(const Explanation::Oom& oom, const Explanation& of);
+inline std::string line_text(const std::string& label, const std::string& via) {
+  return via.empty() ? label : label + ", from " + via;
+}
 std::string_view tested_text(bool tested);
 std::string_view sum_text(const Books& books);
 /// The last few, and the fatal ones last of all.

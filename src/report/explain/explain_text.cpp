@@ -45,9 +45,9 @@ std::string changes_text(const Explanation& explanation) {
   std::string text;
   if (!explanation.growth.empty())
     text += fmt::format("\nWhat grows:\n  {:>11}  {:>11}   steps\n", "each step", "by now");
-  for (const auto& [label, steps, per_step, bytes] : explanation.growth)
+  for (const auto& [label, steps, per_step, bytes, via] : explanation.growth)
     text += fmt::format("  {:>11}  {:>11}  {:>6}  {}\n", rounded_size_text(per_step),
-                        rounded_size_text(bytes), steps, printable(label));
+                        rounded_size_text(bytes), steps, printable(line_text(label, via)));
   if (!explanation.difference.empty())
     text += fmt::format("\nLive bytes that differ between the two traces:\n  {:>11}  {:>11}\n",
                         "first", "second");
@@ -61,7 +61,7 @@ std::string groups_text(const Explanation& explanation) {
   std::string text;
   const auto row = [](const Explanation::Group& group) {
     return fmt::format("{:>11}  {:>6}  {}\n", rounded_size_text(group.bytes), group.blocks,
-                       printable(group.label + (group.via.empty() ? "" : ", from " + group.via)));
+                       printable(line_text(group.label, group.via)));
   };
   if (!explanation.pinning.empty()) {
     text += "\nSmall live blocks that keep free memory from going back to the driver:\n";

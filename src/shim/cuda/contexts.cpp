@@ -1,6 +1,8 @@
 // Contexts, and each thread's stack of them.
-#include "shim/cuda/standalone.h"
+#include <algorithm>
+
 #include "shim/cuda/world.h"
+#include "shim/run_record.h"
 
 namespace vmmref::shim {
 namespace {
@@ -22,7 +24,7 @@ void destroy_context(World& world, Context context) {
     std::erase_if(owned, [&](const auto& item) {
       if (item.second.context != context) return false;
       static_cast<void>((mock.*destroy)(state.device, item.first));
-      if (!excuse.empty()) world.standalone->add_excused(excuse);
+      if (!excuse.empty()) world.on_excused(std::string(excuse));
       return true;
     });
   };

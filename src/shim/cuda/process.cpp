@@ -84,7 +84,7 @@ Result run_entry(Needs needs, Result (*body)(const void*, World&), const void* c
   const std::lock_guard lock(self.mutex);
   if (!self.world) {
     self.standalone = std::make_unique<Standalone>();
-    self.world = std::make_unique<World>(*self.standalone);
+    self.world = self.standalone->make_world();
   }
   if (needs == Needs::initialisation && !self.world->initialised) return kNotInitialized;
   self.world->end_closed_exports();
@@ -119,8 +119,8 @@ int vmmref_shim_device_count() {
 
 Result vmmref_shim_launch(Stream stream) {
   return entry([&](World& world) {
-    if (world.has_host()) world.unmodelled("cudaLaunchKernel: kernels do not run");
-    world.standalone->add_kernel();
+    if (!process().standalone) world.unmodelled("cudaLaunchKernel: kernels do not run");
+    process().standalone->add_kernel();
     const Queue queue = world.queue_of(stream);
     return world.mock.launch_idle(queue.device, queue.stream);
   });

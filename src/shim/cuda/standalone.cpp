@@ -45,19 +45,26 @@ void Standalone::update_record() {
   if (record_ != nullptr) record_->sort_held_bytes();
 }
 
-void Standalone::add_unmodelled(const std::string& what) {
-  if (unmodelled_.insert(what).second) {
-    std::fprintf(stderr, "vmmref: a limit of the stand-ins, which do not model %s\n", what.c_str());
-  }
-  if (record_ != nullptr) record_->unmodelled.add(what);
+std::unique_ptr<World> Standalone::make_world() {
+  auto world = std::make_unique<World>(Host{&mock_});
+  world->on_unmodelled = [this](const std::string& what) {
+    if (unmodelled_.insert(what).second)
+      std::fprintf(stderr, "vmmref: a limit of the stand-ins, which do not model %s\n",
+                   what.c_str());
+    if (record_ != nullptr) record_->unmodelled.add(what);
+  };
+  world->on_excused = [this](const std::string& what) {
+    if (record_ != nullptr) record_->excused.add(what);
+  };
+  // Outside `vmmref run` the caller may be a subject's static initialiser, whose host has called
+  // cuInit.
+  world->initialised = !is_under_run();
+  for (ContextState& context : world->contexts) context = {.device = context.device};
+  return world;
 }
 
 void Standalone::add_kernel() {
   if (record_ != nullptr) ++record_->kernels;
-}
-
-void Standalone::add_excused(std::string_view what) {
-  if (record_ != nullptr) record_->excused.add(what);
 }
 
 std::string Standalone::unfinished_business() const {

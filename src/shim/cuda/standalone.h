@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <set>
 #include <string>
 
+#include "shim/cuda/world.h"
 #include "shim/recording.h"
 
 namespace vmmref::shim {
@@ -14,14 +16,12 @@ class Standalone {
   /// Ends the process, with a message, if the environment's settings are unusable.
   Standalone();
 
-  MockDriver& mock() { return mock_; }
+  /// It reports to this object, which must outlive it.
+  std::unique_ptr<World> make_world();
   bool is_under_run() const { return record_ != nullptr; }
   /// Comes after every call.
   void update_record();
-  void add_unmodelled(const std::string& what);
   void add_kernel();
-  /// Something that the program never gave back, and that is no leak all the same.
-  void add_excused(std::string_view what);
   /// What the process has done here that a Host's mock would know nothing of; empty if nothing.
   std::string unfinished_business() const;
 

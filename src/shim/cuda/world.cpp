@@ -1,7 +1,5 @@
 #include "shim/cuda/world.h"
 
-#include "shim/cuda/standalone.h"
-
 namespace vmmref::shim {
 namespace {
 
@@ -22,20 +20,8 @@ World::World(const Host& attached)
   }
 }
 
-World::World(Standalone& own) : World(Host{&own.mock()}) {
-  standalone = &own;
-  // Outside `vmmref run` the caller may be a subject's static initialiser, whose host has called
-  // cuInit.
-  initialised = !own.is_under_run();
-  for (ContextState& context : contexts) context = {.device = context.device};
-}
-
 void World::unmodelled(const std::string& what) const {
-  if (has_host()) {
-    host.unmodelled(what.c_str());
-  } else {
-    standalone->add_unmodelled(what);
-  }
+  on_unmodelled ? on_unmodelled(what) : host.unmodelled(what.c_str());
   throw Refusal{Result::not_supported};
 }
 

@@ -1,6 +1,7 @@
 // What libcuda knows beyond the mock, and the frame in which each of its entry points runs.
 #pragma once
 
+#include <functional>
 #include <future>
 #include <map>
 #include <set>
@@ -11,8 +12,6 @@
 #include "shim/host.h"
 
 namespace vmmref::shim {
-
-class Standalone;
 
 /// Ends an entry point with this code.
 struct Refusal {
@@ -94,9 +93,8 @@ struct StreamState {
 
 struct World {
   explicit World(const Host& attached);
-  explicit World(Standalone& own);
 
-  bool has_host() const { return standalone == nullptr; }
+  bool has_host() const { return !on_unmodelled; }
   /// Reports our limit, and ends the entry point.
   [[noreturn]] void unmodelled(const std::string& what) const;
   /// For a call that a mirror cannot pass on to its GPU.
@@ -138,7 +136,9 @@ struct World {
   MockDriver& mock;
   /// The mock, or the Host's mirror of it.
   Testbed& driver;
-  Standalone* standalone = nullptr;
+  /// A process with no Host of its own sets these, to hear of our limits and of what it never gave
+  /// back.
+  std::function<void(const std::string&)> on_unmodelled, on_excused;
   bool initialised = true;
   /// The primary contexts and the default pools come first, by device.
   std::vector<ContextState> contexts;

@@ -36,6 +36,9 @@ std::size_t prefix_size(std::string_view text) {
   if (text.starts_with('[') || text.starts_with('(')) {
     const std::size_t end = text.find(text[0] == '[' ? ']' : ')');
     if (end == kNone || (text[0] == '(' && text.substr(0, end).find("pid=") == kNone)) return 0;
+    // As mpirun --tag-output writes it.
+    if (text.substr(end + 1).starts_with("<std") && text.substr(end + 1).find(">:") == 7)
+      return end + 10;
     return end + (text.substr(end + 1).starts_with(':') ? 2 : 1);
   }
   const std::size_t end = text.find(' ');
@@ -57,6 +60,8 @@ std::optional<int> rank_in(std::string_view prefix) {
     const std::size_t number = prefix.find_first_not_of(" =:_", at + word.size());
     if (const auto rank = number_at(prefix.substr(std::min(number, prefix.size())))) return rank;
   }
+  if (const std::size_t tag = prefix.find("]<std"); tag != kNone)
+    return number_at(prefix.substr(prefix.rfind(',', tag) + 1));
   // As srun --label writes it.
   prefix.remove_prefix(std::min(prefix.find_first_not_of(' '), prefix.size()));
   const std::size_t end = prefix.find_first_not_of("0123456789");
@@ -71,7 +76,36 @@ LogLine split_prefix(std::string_view line) {
     at = std::min(line.find_first_not_of(" \t", at), line.size());
     size = prefix_size(line.substr(at));
   }
-  return {at == 0 ? std::nullopt : rank_in(line.substr(0, at)), line.substr(at)};
+  if (at == 0) return {std::nullopt, line};
+  const std::size_t process = line.substr(0, at).find("pid=");
+  return {rank_in(line.substr(0, at)), line.substr(at),
+          process == kNone ? std::nullopt : number_at(line.substr(process + 4))};
+}
+
+std::optional<LogFrame> frame_in(std::string_view body) {
+  struct Form {
+    std::string_view start, before_line, before_function;
+  };
+  static constexpr auto kForms = std::to_array<Form>({{"File \"", "\", line ", ", in "},
+                                                      {"File ", ":", ", in "},
+                                                      {"\u2502 ", ":", " in "},
+                                                      {"Cell ", ", line ", ""}});
+  for (const auto& [start, before_line, before_function] : kForms) {
+    if (!body.starts_with(start)) continue;
+    const std::size_t in =
+        before_function.empty() ? body.size() : body.find(before_function, start.size());
+    const std::size_t line = body.substr(0, in).rfind(before_line);
+    if (in == kNone || line == kNone || line < start.size()) continue;
+    const auto number = number_at(body.substr(line + before_line.size()));
+    const std::string_view function = body.substr(in + before_function.size());
+    if (number) {
+      return LogFrame{
+          body.substr(start.size(), line - start.size()),
+          function.empty() ? "<module>" : function.substr(0, function.find_first_of(" \t(")),
+          static_cast<std::uint64_t>(*number)};
+    }
+  }
+  return std::nullopt;
 }
 
 void strip_escapes(std::string& line) {

@@ -31,14 +31,16 @@ class LogReader {
     int lines_of_progress = 0;
     int lines_since_frame = 0;
     std::deque<std::pair<FrameOwner, std::string>> frames;
+    bool starts_at_top = false;
     /// Its last message, by its number among all.
     std::optional<std::uint64_t> last;
   };
 
   void end_line();
-  static void note_frame(Voice& voice, std::string_view body);
+  void note_outcome(Voice& voice, std::string_view packed);
+  void note_frame(Voice& voice, std::string_view body);
   static void extend(Voice& voice, std::string_view text);
-  void begin(Voice& voice, const message::Anchor& anchor, std::optional<int> rank);
+  void begin(Voice& voice, const message::Anchor& anchor);
   void close(Voice& voice);
   void keep(Voice& voice, OomMessage message);
   OomMessage* last_of(const Voice& voice);
@@ -48,6 +50,9 @@ class LogReader {
   /// Of a line that is too long to take at once.
   bool continues_ = false;
   std::optional<int> rank_;
+  int voice_ = -1;
+  /// Lines of progress have made an OOM count as caught, which the job's exit would undo.
+  bool may_be_wrongly_caught_ = false;
   std::uint64_t line_number_ = 1;
   std::map<int, Voice> voices_;
   std::deque<OomMessage> messages_;

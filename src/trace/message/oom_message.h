@@ -51,6 +51,9 @@ struct OomMessage {
   std::optional<int> rank{}, device{};
   /// The log shows that the job went on.
   bool survived = false;
+  /// It ends a traceback; and one that starts at the top of the program, so nothing seems to have
+  /// caught it.
+  bool was_raised = false, reached_top = false;
 
   // No figure is above 2^60.
   /// PyTorch names the segment that it wanted, and not the request.

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "allocator/pages.h"
+#include "vmmref/text.h"
 
 namespace vmmref::message {
 namespace {
@@ -29,13 +30,18 @@ constexpr auto kOpenings = std::to_array<Opening>({
     {"failedtoallocaterequestfor", Source::xla},
     {"outofmemorywhiletryingtoallocate", Source::xla},
     {"outofmemoryallocating", Source::xla},
+    {"oomwhenallocatingtensor", Source::xla},
     {"(failedtoallocate", Source::rmm},
     {"[upstream", Source::rmm},
     {"cudaoutofmemory", Source::torch, true},
     {"hipoutofmemory", Source::torch, true},
     {"puoutofmemory", Source::torch, true},
     {"outofmemoryerroron", Source::paddle, true},
-    {"oomwhenallocating", Source::xla, true},
+    {"error:allocationondevice", Source::torch_async, true},
+    {"error(2):outofmemory", Source::cuda, true},
+    {"drivererror:outofmemory", Source::cuda, true},
+    {"failure2outofmemory", Source::cuda, true},
+    {"[cuda]:outofmemory", Source::cuda, true},
     {"resource_exhausted:outofmemory", Source::xla, true},
     {"maximumpoolsizeexceeded", Source::rmm, true},
     {"bad_alloc:out_of_memory", Source::rmm, true},
@@ -95,6 +101,10 @@ bool contains(std::string_view text, std::string_view part) {
   return memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
 }
 
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return contains(text, part); });
+}
+
 std::string_view take_digits(std::string_view& text) {
   const std::string_view digits = text.substr(0, text.find_first_not_of(kDigits));
   text.remove_prefix(digits.size());
@@ -141,7 +151,10 @@ void read_figures(std::string_view text, Reading& reading) {
       int device = 0;
       std::from_chars(digits.data(), digits.data() + std::min<std::size_t>(digits.size(), 4),
                       device);
-      if (!reading.device) reading.device = device;
+      // Where a message is cut off, the next line may start with any number.
+      if (!reading.device && (!before.ends_with("pu") || rest.empty() || rest.starts_with("has") ||
+                              std::isalpha(rest[0]) == 0))
+        reading.device = device;
       continue;
     }
     const auto figure = take_figure(rest, !before.ends_with("(roundedto"));
@@ -159,7 +172,7 @@ void read_figures(std::string_view text, Reading& reading) {
 
 /// The device's number, where it stands before the anchor.
 std::optional<int> device_before(std::string_view before) {
-  for (const std::string_view word : {"(gpu_", "ondevice"}) {
+  for (const std::string_view word : {"(gpu_", "ondevice", "device:gpu:"}) {
     const std::size_t at = before.rfind(word);
     int device = 0;
     if (at != kAbsent &&
@@ -170,14 +183,38 @@ std::optional<int> device_before(std::string_view before) {
   return std::nullopt;
 }
 
+/// TensorFlow's exception gives the tensor's shape and type. False if it was for the host.
+bool read_tensor(std::string_view text, Reading& reading) {
+  const std::size_t shape = text.find("shape["), type = text.find("]andtype"),
+                    device = text.find("device:gpu:");
+  if (device != kAbsent && !reading.device)
+    reading.device = device_before(text.substr(0, device + 16));
+  if (shape == kAbsent || type == kAbsent || type < shape) return true;
+  long double bytes = 0;
+  for (const auto& [name, size] : {std::pair{"float", 4},
+                                   {"half", 2},
+                                   {"bfloat16", 2},
+                                   {"double", 8},
+                                   {"int64", 8},
+                                   {"int32", 4},
+                                   {"bool", 1},
+                                   {"uint8", 1},
+                                   {"int8", 1}}) {
+    if (text.substr(type + std::strlen("]andtype")).starts_with(name)) bytes = size;
+  }
+  for (std::string_view rest = text.substr(0, type).substr(shape + std::strlen("shape["));
+       !rest.empty(); rest.remove_prefix(std::min<std::size_t>(1, rest.size())))
+    bytes = std::min<long double>(bytes * parse_count(take_digits(rest)).value_or(0), kLargestSize);
+  if (bytes != 0) reading.request = Figure{static_cast<Bytes>(bytes)};
+  return text.substr(type, 128).find("device:cpu") == kAbsent;
+}
+
 }  // namespace
 
 std::vector<Anchor> find_anchors(std::string_view text, std::size_t from) {
   std::vector<Anchor> anchors;
   // Each opening has one of these, and most lines have none.
-  if (!contains(text, "alloc") && !contains(text, "memory") && !contains(text, "[upstream") &&
-      !contains(text, "sizeexceeded"))
-    return anchors;
+  if (!contains_any(text, {"alloc", "memory", "[upstream", "sizeexceeded"})) return anchors;
   for (const auto& [words, source, is_vague] : kOpenings) {
     std::size_t at = from - std::min(from, words.size() - 1);
     for (; (at = text.find(words, at)) != kAbsent; at += words.size())
@@ -196,7 +233,9 @@ bool read_phrases(std::string_view before, std::string_view text, OomMessage& me
   Reading reading{message, {}, {}, {}};
   if (message.source == Source::bfc || message.source == Source::torch_async)
     reading.device = device_before(before);
-  read_figures(text, reading);
+  const bool is_tensor = text.starts_with("oomwhenallocatingtensor");
+  if (is_tensor && !read_tensor(text, reading)) return false;
+  if (!is_tensor) read_figures(text, reading);
   if (text.starts_with("triedtoallocatemorethan1eb")) reading.request = Figure{kLargestSize};
   if (reading.exact_request) reading.request = reading.exact_request;
   if (reading.used && reading.free) reading.total = *reading.used + *reading.free;
@@ -211,8 +250,8 @@ bool read_phrases(std::string_view before, std::string_view text, OomMessage& me
   message = static_cast<const OomMessage&>(reading);
   const bool is_host =
       before.ends_with("you") || before.ends_with("cpu)") || before.ends_with("host_bfc)");
-  return !is_host &&
-         (message.request || (message.source == Source::torch_summary && message.allocated));
+  return !is_host && (message.request || is_tensor ||
+                      (message.source == Source::torch_summary && message.allocated));
 }
 
 void read_dump_line(std::string_view line, OomMessage& message) {
@@ -247,7 +286,12 @@ bool shows_progress(std::string_view line) {
       if (next != kAbsent && kDigits.find(line[next]) != kAbsent) return true;
     }
   }
-  return contains(line, "it/s") || contains(line, "s/it");
+  return contains_any(line, {"it/s", "s/it", "succeeded", "trainingcomplete", "finished"});
+}
+
+bool shows_exit(std::string_view line) {
+  return contains_any(line, {"childfailederror", "exitedwithexitcode", "failed(exitcode",
+                             "non-zeroexit", "processexitedexception"});
 }
 
 }  // namespace vmmref::message

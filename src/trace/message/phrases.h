@@ -27,7 +27,9 @@ bool read_phrases(std::string_view before, std::string_view text, OomMessage& me
 /// Adds a line of BFC's dump, which may have millions.
 void read_dump_line(std::string_view line, OomMessage& message);
 
-/// Whether the line tells of a step, an epoch, a loss or a rate.
+/// Whether the line tells of a step, an epoch, a loss, a rate or a success.
 bool shows_progress(std::string_view line);
+/// Whether a launcher says in it that the job has failed.
+bool shows_exit(std::string_view line);
 
 }  // namespace vmmref::message
