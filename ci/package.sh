@@ -1,21 +1,14 @@
 #!/usr/bin/env bash
-# Tries the wheel, `cmake --install` with find_package and a fuzz target, and FetchContent, all
-# outside the checkout. The first two take their binaries from build/release.
+# Tries the wheel with the installed peers, `cmake --install` with find_package and a fuzz target, and
+# FetchContent, all outside the checkout.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
 ci/install-packages.sh test package fuzz
-cmake --preset release --log-level=WARNING -DVMMREF_FMT_TARGET=fmt::fmt-header-only >/dev/null
+cmake --preset release --log-level=WARNING >/dev/null
 cmake --build --preset release -j "$(nproc)" >/dev/null
 work=$(mktemp -d)
-# scikit-build-core rewrites the cache of the folder that it builds in.
-cp build/release/CMakeCache.txt "$work"
-clean_up() {
-  wait
-  cp "$work/CMakeCache.txt" "$checkout/build/release"
-  rm -rf "$work" "$checkout/build/release/.skbuild-info.json"
-}
-trap clean_up EXIT
+trap 'wait; rm -rf "$work"' EXIT
 
 # consumer NAME CMAKE_ARGUMENT... builds and tests tests/package/consumer.
 consumer() {
@@ -42,10 +35,10 @@ VMMREF=$work/prefix/bin/vmmref VMMREF_FUZZED=$work/fuzzed PYTHONPATH=tests/cli \
   python3 -B -m unittest discover tests/package/fuzzed
 
 python3 -m venv "$work/venv"
-CMAKE_GENERATOR=$(sed -n 's/^CMAKE_GENERATOR:INTERNAL=//p' "$work/CMakeCache.txt") \
-  "$work/venv/bin/pip" wheel --quiet --disable-pip-version-check --wheel-dir "$work" \
-  --config-settings build-dir=build/release .
-"$work/venv/bin/pip" install --quiet --disable-pip-version-check --no-index "$work"/vmmref-*.whl
+wheel=.
+if command -v micromamba >/dev/null; then wheel=$(ci/wheel.sh | tail -n 1); fi
+"$work/venv/bin/pip" install --quiet --disable-pip-version-check "$wheel"
+VMMREF=$(echo "$work"/venv/lib/python3*/site-packages/vmmref/bin/vmmref) ci/peers.sh
 
 cd "$work"
 unset VMMREF_HOME PYTHONPATH
@@ -55,6 +48,8 @@ c++ -shared -fPIC -o plugin.so "$checkout/tests/cli/plugin.cpp" \
 python -B -m unittest discover "$checkout/tests/package"
 python -B -m unittest discover "$checkout/tests/python" test_reports.py
 VMMREF=$work/venv/bin/vmmref PYTHONPATH=$checkout/tests/cli python -B -m unittest test_static_runtime
+VMMREF=$(echo "$work"/venv/lib/python3*/site-packages/vmmref/bin/vmmref) PYTHONPATH=$checkout/tests/cli \
+  python -B -m unittest test_files test_threads
 vmmref check "python:$checkout/examples/subjects/buckets.py" --programs 40
 prefix/bin/vmmref check plugin.so --alloc plugin_alloc --free plugin_free --programs 40
 wait "$fetching"

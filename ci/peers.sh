@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Installs PyTorch, RMM and CUB under build/peers, runs tests/peers on them with build/release/vmmref,
-# and lints the adapters, which need their headers. No GPU and no CUDA Toolkit is needed.
+# Installs PyTorch, RMM and CUB under build/peers, runs tests/peers on them with $VMMREF or else
+# build/release/vmmref, and lints the adapters, which need their headers. No GPU and no CUDA Toolkit
+# is needed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 ci/install-packages.sh test lint fuzz
@@ -56,7 +57,7 @@ lint_adapters() {
 lint_adapters &
 linting=$!
 
-VMMREF=$PWD/build/release/vmmref VMMREF_CACHE=$peers/cache VMMREF_PEERS=$site \
+VMMREF=${VMMREF:-$PWD/build/release/vmmref} VMMREF_CACHE=$peers/cache VMMREF_PEERS=$site \
   VMMREF_OLD_TORCH=$old_site VMMREF_OLDEST_TORCH=$oldest_site \
   python3 -B -m unittest discover --verbose tests/peers
 wait "$linting"

@@ -7,6 +7,9 @@
 //     .                                                  the end
 //
 // Usage: transcribe CALLS SEED
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <cstdio>
 #include <exception>
 #include <sstream>

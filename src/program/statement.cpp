@@ -1,6 +1,7 @@
 #include "program/statement.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "report/scope.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "oracle/monitors/monitor.h"
 #include "vmmref/text.h"

@@ -1,6 +1,7 @@
 #include "trace/torch_settings.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

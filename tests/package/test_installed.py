@@ -24,7 +24,9 @@ class Installed(unittest.TestCase):
         self.assertEqual(output("vmmref", "--version"), f"vmmref {vmmref.__version__}\n")
 
     def test_it_serves_every_python_and_is_typed(self):
-        self.assertIn("Tag: py3-none-linux", metadata.distribution("vmmref").read_text("WHEEL"))
+        self.assertRegex(
+            metadata.distribution("vmmref").read_text("WHEEL"), "Tag: py3-none-(many)?linux"
+        )
         self.assertTrue((HOME / "py.typed").exists())
 
     def test_the_adapters_and_the_plugin_are_there(self):

@@ -130,6 +130,14 @@ class Cache(MadeUpPeer):
         write(self.folder, {"bin/my cxx": COMPILER + "# newer"})
         self.assertIn("Building", self.attempt())
 
+    def test_an_adapter_that_is_cut_short_is_built_again(self):
+        self.attempt()
+        (library,) = self.cache.iterdir()
+        for size in (100, 0):
+            os.truncate(library, size)
+            self.assertIn("Building", self.attempt())
+        self.assertNotIn("Building", self.attempt())
+
     def test_a_failed_build_shows_why_and_leaves_nothing(self):
         self.assertIn("error: \\x1b[31mno such member", self.attempt(FAILS=1))
         self.assertEqual(list(self.cache.iterdir()), [])

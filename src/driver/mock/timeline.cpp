@@ -1,5 +1,6 @@
 #include "driver/mock/timeline.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,7 +15,7 @@ constexpr std::uintptr_t kStreamStep = 0x10;
 
 }  // namespace
 
-ThreadId this_thread() { return gettid(); }
+ThreadId this_thread() { return static_cast<pid_t>(syscall(SYS_gettid)); }
 
 bool VectorClock::covers(const VectorClock& other) const {
   for (std::size_t lane = 0; lane < other.ticks_.size(); ++lane) {

@@ -1,6 +1,7 @@
 #include "explain/cause/advice.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

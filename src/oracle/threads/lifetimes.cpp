@@ -1,6 +1,7 @@
 // How the scheduler and its threads begin and end.
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -53,7 +54,7 @@ Scheduler::Scheduler(Observer observer)
   rebind();
   self = threads_.emplace_back(std::make_shared<Thread>()).get();
   self->scheduler = this;
-  self->id = gettid();
+  self->id = static_cast<pid_t>(syscall(SYS_gettid));
   self->set_inside(false);
 }
 
@@ -82,7 +83,7 @@ int Scheduler::spawn(const std::shared_ptr<Thread>& thread, const pthread_attr_t
     own.await_turn();
     const std::unique_ptr<Start> taken(static_cast<Start*>(given));
     self = &own;
-    own.id = gettid();
+    own.id = static_cast<pid_t>(syscall(SYS_gettid));
     end_with_thread(taken->first);
     return taken->second();
   };
