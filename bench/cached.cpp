@@ -11,8 +11,8 @@
 #include <random>
 #include <thread>
 
+#include "adapters/installed/peers.h"
 #include "adapters/library_exports.h"
-#include "adapters/peers.h"
 #include "list_best_fit.h"
 #include "trace/load.h"
 #include "vmmref/allocator.h"

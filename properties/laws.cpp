@@ -3,7 +3,7 @@
 
 #include "oracle/reference_subject.h"
 #include "oracle/run/runner.h"
-#include "program/binary.h"
+#include "program/binary/binary.h"
 #include "properties.h"
 
 namespace vmmref {

@@ -2,7 +2,7 @@
 
 #include <rapidcheck.h>
 
-#include "program/generator.h"
+#include "program/generate/generator.h"
 
 namespace vmmref {
 

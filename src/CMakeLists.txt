@@ -60,7 +60,7 @@ vmmref_layer(allocator "allocator/*.cpp" vmmref::driver)
 # As one unit, the cached path is inlined.
 set_target_properties(vmmref_allocator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set(formatting ${vmmref_fmt})
-vmmref_layer(program "program/*.cpp" vmmref::allocator)
+vmmref_layer(program "program/*.cpp;program/*/*.cpp" vmmref::allocator)
 vmmref_layer(recorder "recorder/*.cpp" vmmref::program)
 vmmref_layer(oracle "oracle/*.cpp;oracle/*/*.cpp;oracle/*/*/*.cpp" vmmref::program vmmref::mirror
              ${CMAKE_DL_LIBS})
@@ -78,7 +78,7 @@ vmmref_layer(explain "explain/*.cpp;explain/*/*.cpp" vmmref::oracle vmmref::trac
 vmmref_layer(report "report/*.cpp;report/*/*.cpp" vmmref::explain nlohmann_json::nlohmann_json)
 add_subdirectory(shim)
 add_subdirectory(plugin)
-vmmref_layer(adapters "adapters/*.cpp" vmmref::oracle ${CMAKE_DL_LIBS})
+vmmref_layer(adapters "adapters/*.cpp;adapters/installed/*.cpp" vmmref::oracle ${CMAKE_DL_LIBS})
 vmmref_layer(fuzzer "fuzzer/*.cpp" vmmref::adapters)
 set_property(GLOBAL PROPERTY VMMREF_SUPPORT_FOLDER ${PROJECT_BINARY_DIR}/lib/vmmref)
 set(stand_ins vmmref_standin_cuda vmmref_standin_cudart12 vmmref_standin_cudart13

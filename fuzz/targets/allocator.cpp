@@ -3,7 +3,7 @@
 
 #include "harness.h"
 #include "oracle/run/execute.h"
-#include "program/binary.h"
+#include "program/binary/binary.h"
 
 namespace vmmref::fuzz {
 namespace {

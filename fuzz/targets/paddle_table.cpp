@@ -1,5 +1,5 @@
 // The input is Paddle's allocation table.
-#include "trace/paddle_table.h"
+#include "trace/table/paddle_table.h"
 
 #include "harness.h"
 #include "program/text_file.h"

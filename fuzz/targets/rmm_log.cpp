@@ -1,5 +1,5 @@
 // The input is RMM's log.
-#include "trace/rmm_log.h"
+#include "trace/table/rmm_log.h"
 
 #include "harness.h"
 #include "program/text_file.h"

@@ -1,7 +1,7 @@
 // The input is a pickle, and perhaps a PyTorch memory snapshot.
 #include "harness.h"
-#include "trace/pickle.h"
-#include "trace/torch_snapshot.h"
+#include "trace/document/pickle.h"
+#include "trace/torch/torch_snapshot.h"
 
 namespace vmmref::fuzz {
 namespace {

@@ -17,7 +17,7 @@
 #include "listening_driver.h"
 #include "oracle/reference_subject.h"
 #include "oracle/run/interpreter.h"
-#include "program/generator.h"
+#include "program/generate/generator.h"
 
 namespace vmmref {
 namespace {

@@ -6,7 +6,7 @@
 #include "explain/placement.h"
 #include "oracle/search/shrinker.h"
 #include "program/live_blocks.h"
-#include "trace/torch_rules.h"
+#include "trace/torch/torch_rules.h"
 
 namespace vmmref {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fuzzer/feedback.h"
-#include "program/generator.h"
+#include "program/generate/generator.h"
 
 namespace vmmref {
 

@@ -6,16 +6,16 @@
 #include <utility>
 
 #include "program/text_file.h"
+#include "trace/document/json.h"
+#include "trace/document/pickle.h"
 #include "trace/input.h"
-#include "trace/json.h"
 #include "trace/message/log_reader.h"
-#include "trace/paddle_table.h"
-#include "trace/pickle.h"
-#include "trace/rmm_log.h"
-#include "trace/table.h"
-#include "trace/torch_plot.h"
-#include "trace/torch_profile.h"
-#include "trace/torch_snapshot.h"
+#include "trace/table/paddle_table.h"
+#include "trace/table/rmm_log.h"
+#include "trace/table/table.h"
+#include "trace/torch/torch_plot.h"
+#include "trace/torch/torch_profile.h"
+#include "trace/torch/torch_snapshot.h"
 #include "vmmref/text.h"
 
 namespace vmmref {

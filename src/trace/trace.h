@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/torch_rules.h"
+#include "trace/torch/torch_rules.h"
 #include "vmmref/program.h"
 
 namespace vmmref {

@@ -49,6 +49,10 @@ class Layers(unittest.TestCase):
                     name = "::".join([*scope, found[1]])
                     self.assertEqual(homes.setdefault(name, file), file, name)
 
+    def test_no_folder_has_25_files_side_by_side(self):
+        for folder in [*SOURCES.rglob("*/"), ROOT / "include/vmmref"]:
+            self.assertLess(sum(path.is_file() for path in folder.glob("*")), 25, folder)
+
     def test_public_headers_include_no_private_one(self):
         for file, name in includes(ROOT / "include"):
             self.assertNotIn(name.split("/")[0], layers(), f"{file} includes {name}")

@@ -16,7 +16,7 @@ STATS = "void vmmref_subject_stats(int device, size_t* allocated, size_t* reserv
 SCOPES = "thread_local std::map<int, std::vector<int>> scopes;"
 INCLUDES = "#include <map>\n"
 MORE_INCLUDES = "#include <atomic>\n#include <future>\n#include <map>\n#include <thread>\n"
-MORE_INCLUDES += "#include <cassert>\n#include <unistd.h>\n"
+MORE_INCLUDES += "#include <cassert>\n#include <sys/syscall.h>\n#include <unistd.h>\n"
 LOST_UPDATE = (
     "    const std::lock_guard lock(mutex);\n    gauge.now -= bytes;\n",
     "    mutex.lock();\n    const size_t now = gauge.now;\n    mutex.unlock();\n"
@@ -91,6 +91,13 @@ MISTAKES = {
 CORRECT = {
     "as it is": (),
     "it spins": SPIN_LOCK,
+    "it reads the clock by a system call": (
+        WAIT,
+        "(lock.unlock(), usleep(1000), lock.lock(), [&] { timespec now; "
+        "syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now); "
+        "return std::chrono::seconds(now.tv_sec) "
+        "+ std::chrono::nanoseconds(now.tv_nsec) > deadline.time_since_epoch(); }())",
+    ),
     "it polls": (
         WAIT,
         "(lock.unlock(), std::this_thread::sleep_for(std::chrono::milliseconds(1)), lock.lock(), "

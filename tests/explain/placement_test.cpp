@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "oracle/run/execute.h"
-#include "program/generator.h"
+#include "program/generate/generator.h"
 
 namespace vmmref {
 namespace {

@@ -4,7 +4,7 @@
 #include "oracle/isolate/child_process.h"
 #include "oracle/search/survey.h"
 #include "oracle/wrong_allocators.h"
-#include "program/generator.h"
+#include "program/generate/generator.h"
 
 namespace vmmref {
 namespace {

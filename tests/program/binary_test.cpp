@@ -1,4 +1,4 @@
-#include "program/binary.h"
+#include "program/binary/binary.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "every_statement.h"
-#include "program/generator.h"
+#include "program/generate/generator.h"
 
 namespace vmmref {
 namespace {

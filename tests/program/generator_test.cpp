@@ -1,4 +1,4 @@
-#include "program/generator.h"
+#include "program/generate/generator.h"
 
 #include <gtest/gtest.h>
 

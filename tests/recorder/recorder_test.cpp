@@ -8,7 +8,7 @@
 
 #include "oracle/reference_subject.h"
 #include "oracle/run/runner.h"
-#include "program/generator.h"
+#include "program/generate/generator.h"
 #include "support/settings.h"
 #include "trace/load.h"
 

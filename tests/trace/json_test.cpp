@@ -1,4 +1,4 @@
-#include "trace/json.h"
+#include "trace/document/json.h"
 
 #include <cmath>
 

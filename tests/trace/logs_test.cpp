@@ -2,7 +2,7 @@
 
 #include "trace/load.h"
 #include "trace/pickle_writer.h"
-#include "trace/table_numbers.h"
+#include "trace/table/table_numbers.h"
 
 namespace vmmref::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "trace/pickle.h"
+#include "trace/document/pickle.h"
 
 #include <gtest/gtest.h>
 

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <map>
 
+#include "trace/document/pickle.h"
 #include "trace/input.h"
-#include "trace/pickle.h"
-#include "trace/torch_snapshot.h"
+#include "trace/torch/torch_snapshot.h"
 
 namespace vmmref {
 namespace {

@@ -1,8 +1,8 @@
-#include "trace/torch_snapshot.h"
+#include "trace/torch/torch_snapshot.h"
 
 #include <gtest/gtest.h>
 
-#include "trace/pickle.h"
+#include "trace/document/pickle.h"
 #include "trace/pickle_writer.h"
 
 namespace vmmref::test {

@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include "adapters/peers.h"
+#include "adapters/installed/peers.h"
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
 #include "report/comparison.h"

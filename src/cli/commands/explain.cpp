@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "adapters/peers.h"
+#include "adapters/installed/peers.h"
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
 #include "explain/job_files.h"

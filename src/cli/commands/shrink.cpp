@@ -5,7 +5,7 @@
 #include "explain/torch_start.h"
 #include "oracle/isolate/child_process.h"
 #include "oracle/search/reducer.h"
-#include "program/binary.h"
+#include "program/binary/binary.h"
 #include "trace/input.h"
 
 namespace vmmref::cli {

@@ -4,8 +4,8 @@
 #include <fstream>
 
 #include "adapters/installation.h"
+#include "adapters/installed/peers.h"
 #include "adapters/library_subject.h"
-#include "adapters/peers.h"
 #include "adapters/python_module.h"
 #include "adapters/sanitizers.h"
 #include "adapters/support_folder.h"

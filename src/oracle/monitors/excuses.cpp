@@ -1,6 +1,6 @@
 #include "oracle/monitors/excuses.h"
 
-#include "program/profile.h"
+#include "program/generate/profile.h"
 
 namespace vmmref {
 namespace {

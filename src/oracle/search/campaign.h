@@ -2,7 +2,7 @@
 #pragma once
 
 #include "oracle/search/finding.h"
-#include "program/generator.h"
+#include "program/generate/generator.h"
 
 namespace vmmref {
 

@@ -1,6 +1,6 @@
 #include "oracle/search/explorer.h"
 
-#include "program/generator.h"
+#include "program/generate/generator.h"
 
 namespace vmmref {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "oracle/run/execute.h"
-#include "program/profile.h"
+#include "program/generate/profile.h"
 
 namespace vmmref {
 

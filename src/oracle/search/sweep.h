@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "oracle/run/execute.h"
-#include "program/profile.h"
+#include "program/generate/profile.h"
 
 namespace vmmref {
 

@@ -198,9 +198,17 @@ int up(sem_t* semaphore) {
   return result;
 }
 
+int read_clock(clockid_t clock, timespec* time);
+
 /// Futures, atomic waits, the guards of static variables, and the locks of Rust and Abseil.
 long system_call(long number, std::uint32_t* word, long command, long value, const timespec* time,
                  long other, long mask) {
+  // Some builds of libstdc++ read their clocks so.
+  if (number == SYS_clock_gettime) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return read_clock(static_cast<clockid_t>(reinterpret_cast<std::intptr_t>(word)),
+                      reinterpret_cast<timespec*>(command));
+  }
   const long verb = number == SYS_futex ? static_cast<int>(command) & FUTEX_CMD_MASK : -1;
   if (verb == FUTEX_WAKE || verb == FUTEX_WAKE_BITSET) {
     point();
