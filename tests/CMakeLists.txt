@@ -78,3 +78,15 @@ foreach(suite reports oom gpu)
   set_tests_properties(python.${suite} PROPERTIES LABELS python ENVIRONMENT "${environment}"
                        SKIP_REGULAR_EXPRESSION "needs PyTorch and a GPU")
 endforeach()
+
+if(TARGET GTest::gmock)
+  vmmref_test(released vmmref::oracle vmmref::recorder vmmref::cuda GTest::gmock)
+endif()
+add_test(NAME released.clients COMMAND Python3::Interpreter -B -m unittest discover
+         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/released)
+set(environment VMMREF=$<TARGET_FILE:vmmref> VMMREF_HOME=${PROJECT_BINARY_DIR}
+                PYTHONPATH=${PROJECT_SOURCE_DIR}/python:${CMAKE_CURRENT_SOURCE_DIR}/cli
+                VMMREF_TEST_PLUGIN=$<TARGET_FILE:cli_plugin>)
+set_tests_properties(released.clients PROPERTIES LABELS released ENVIRONMENT "${environment}")
+add_test(NAME released.corpus COMMAND allocator_replay ${CMAKE_CURRENT_SOURCE_DIR}/released/corpus)
+set_tests_properties(released.corpus PROPERTIES LABELS released)

@@ -11,6 +11,7 @@ function(vmmref_subject name source standin)
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples/subjects)
 endfunction()
 
+vmmref_subject(naive_cache ../naive_cache.cpp cudart13)
 vmmref_subject(caching caching.cpp cudart13)
 vmmref_subject(compacting compacting.cpp cuda)
 vmmref_subject(stack stack.cpp cuda)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -63,14 +64,20 @@ bool replace_by_draft(const fs::path& target, std::string_view contents, const s
   return false;
 }
 
-/// The room is taken first, so that a full disk leaves the old contents.
-bool overwrite(const fs::path& target, std::string_view contents) {
+/// What lies beyond the old end is written first, so that a full disk leaves the old contents.
+bool overwrite(const fs::path& target, std::string_view contents, off_t old_bytes) {
   const OpenFile file(std::fopen(target.c_str(), "r+e"));
-  const auto size = static_cast<off_t>(contents.size());
-  return file &&
-         (size == 0 || fallocate(fileno(file.get()), FALLOC_FL_KEEP_SIZE, 0, size) == 0 ||
-          errno == EOPNOTSUPP) &&
-         put(file.get(), contents) && ftruncate(fileno(file.get()), size) == 0;
+  rlimit limit{};
+  if (!file || getrlimit(RLIMIT_FSIZE, &limit) != 0) return false;
+  if (contents.size() > limit.rlim_cur) return errno = EFBIG, false;
+  const int descriptor = fileno(file.get());
+  const auto size = static_cast<off_t>(contents.size()), kept = std::min(size, old_bytes);
+  if (pwrite(descriptor, contents.data() + kept, size - kept, kept) != size - kept ||
+      fsync(descriptor) != 0) {
+    std::ignore = ftruncate(descriptor, old_bytes);
+    return errno = ENOSPC, false;
+  }
+  return put(file.get(), contents.substr(0, kept)) && ftruncate(descriptor, size) == 0;
 }
 
 bool try_to_write(const std::string& path, std::string_view contents) {
@@ -89,10 +96,11 @@ bool try_to_write(const std::string& path, std::string_view contents) {
     return put(OpenFile(std::fopen(path.c_str(), "ae")).get(), contents);
   if (exists && access(path.c_str(), W_OK) != 0) return false;
   const HeldSignals held;
-  if (exists && old.st_nlink > 1) return overwrite(target, contents);
+  if (exists && old.st_nlink > 1) return overwrite(target, contents, old.st_size);
   // A file that is mounted alone, or is in a folder that is not ours, cannot be replaced.
   return replace_by_draft(target, contents, exists ? &old : nullptr) ||
-         (exists && (errno == EBUSY || errno == EACCES) && overwrite(target, contents));
+         (exists && (errno == EBUSY || errno == EACCES || errno == EPERM || errno == EROFS) &&
+          overwrite(target, contents, old.st_size));
 }
 
 }  // namespace

@@ -25,11 +25,16 @@ CLI::Validator whole_number(std::uint64_t least, std::uint64_t most = UINT64_MAX
   return {flaw, ""};
 }
 
+template <class Value>
+CLI::Option* option(CLI::App& command, const char* type, const std::string& flag, Value& value,
+                    const std::string& help) {
+  return command.add_option(flag, value, help)->type_name(type);
+}
+
 void add_device(CLI::App& command, InputArguments& input) {
-  command.add_option("--capacity", input.capacity, "The device's memory, as bytes or as in 12GiB")
-      ->type_name("SIZE");
-  command.add_option("--device", input.device, "Which of a trace's devices to take")
-      ->type_name("N")
+  option(command, "SIZE", "--capacity", input.capacity,
+         "The device's memory, as bytes or as in 12GiB");
+  option(command, "N", "--device", input.device, "Which of a trace's devices to take")
       ->check(whole_number(0));
 }
 
@@ -38,40 +43,29 @@ void add_input(CLI::App& command, InputArguments& input) {
       .add_option("FILE", input.path, "A program or a trace, gzipped or not; - is standard input")
       ->required();
   add_device(command, input);
-  command
-      .add_option("--config", input.config,
-                  "Settings, as in segment_size_mb:128,native_compact:True")
-      ->type_name("STR");
+  option(command, "STR", "--config", input.config,
+         "Settings, as in segment_size_mb:128,native_compact:True");
 }
 
 void add_library_options(CLI::App& command, SubjectArguments& subject) {
   const std::string group = "For a shared library";
   for (const std::string_view each : kSubjectRoles) {
     const std::string role(each);
-    command.add_option("--" + role, subject.functions[role], "Its " + role + " function")
-        ->type_name("NAME")
+    option(command, "NAME", "--" + role, subject.functions[role], "Its " + role + " function")
         ->group(group);
   }
-  command
-      .add_option("--limits", subject.limits, "As in alignment=128,one-stream,lifo,abort-on-oom")
-      ->type_name("STR")
+  option(command, "STR", "--limits", subject.limits,
+         "As in alignment=128,one-stream,lifo,abort-on-oom")
       ->group(group);
-  command
-      .add_option("--claims", subject.claims,
-                  "What else to hold it to, as in best-fit,deterministic,threads")
-      ->type_name("WORDS")
+  option(command, "WORDS", "--claims", subject.claims,
+         "What else to hold it to, as in best-fit,deterministic,threads")
       ->group(group);
-  command
-      .add_option(
-          "--max-waste", subject.max_waste,
-          "An OOM with under 1/R of the device needed, which the reference avoids, is `waste`")
-      ->type_name("R");
+  option(command, "R", "--max-waste", subject.max_waste,
+         "An OOM with under 1/R of the device needed, which the reference avoids, is `waste`");
 }
 
 void add_subject(CLI::App& command, SubjectArguments& subject, const std::string& flag) {
-  command.add_option(flag, subject.name, kSubjectChoices)
-      ->type_name("S")
-      ->required(!flag.starts_with('-'));
+  option(command, "S", flag, subject.name, kSubjectChoices)->required(!flag.starts_with('-'));
   add_library_options(command, subject);
 }
 
@@ -91,10 +85,8 @@ CLI::App* add_replay(CLI::App& app, ReplayArguments& arguments) {
                     "Pass on what the subject prints, to standard error");
   command->add_flag("--thorough", arguments.thorough,
                     "Run the inside checks after every operation, however long the trace");
-  command
-      ->add_option("--export-snapshot", arguments.export_snapshot,
-                   "Save the reference's history and last state for PyTorch's memory viewer")
-      ->type_name("OUT");
+  option(*command, "OUT", "--export-snapshot", arguments.export_snapshot,
+         "Save the reference's history and last state for PyTorch's memory viewer");
   command->add_flag("--json", arguments.json, "Print one JSON object");
   return command->footer(
       "Example: vmmref replay traces/gpt2_train.native.pickle.gz --capacity 24GiB");
@@ -104,39 +96,30 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("check", "Search for violations with generated programs and fault sweeps");
   add_subject(*command, arguments.subject, "SUBJECT");
-  command->add_option("--seconds", arguments.seconds, "How long to search; 10 without --programs")
-      ->type_name("N");
-  command->add_option("--programs", arguments.programs, "How many programs to run")
-      ->type_name("N")
+  option(*command, "N", "--seconds", arguments.seconds,
+         "How long to search; 10 without --programs");
+  option(*command, "N", "--programs", arguments.programs, "How many programs to run")
       ->check(whole_number(1));
-  command->add_option("-j,--jobs", arguments.jobs, "How many processes search")
-      ->type_name("N")
+  option(*command, "N", "-j,--jobs", arguments.jobs, "How many processes search")
       ->check(whole_number(1, 256))
       ->capture_default_str();
-  command->add_option("--seed", arguments.seed, "Repeat an earlier search")
-      ->type_name("N")
+  option(*command, "N", "--seed", arguments.seed, "Repeat an earlier search")
       ->check(whole_number(0));
-  command->add_option("--config", arguments.config, "Use these settings in every program")
-      ->type_name("STR");
-  command->add_option("--out", arguments.out, "Where findings are saved")
-      ->type_name("DIR")
+  option(*command, "STR", "--config", arguments.config, "Use these settings in every program");
+  option(*command, "DIR", "--out", arguments.out, "Where findings are saved")
       ->capture_default_str();
-  command->add_option("--junit", arguments.junit, "Also write a JUnit report")->type_name("FILE");
-  command->add_option("--html", arguments.html, "Also write a page")->type_name("FILE");
-  command->add_option("--sarif", arguments.sarif, "Also write SARIF, for code scanning")
-      ->type_name("FILE");
+  option(*command, "FILE", "--junit", arguments.junit, "Also write a JUnit report");
+  option(*command, "FILE", "--html", arguments.html, "Also write a page");
+  option(*command, "FILE", "--sarif", arguments.sarif, "Also write SARIF, for code scanning");
   arguments.version = VMMREF_VERSION;
-  command
-      ->add_option("--sweep", arguments.sweep,
-                   "Generate nothing: fail each call, and each pair, of this program")
-      ->type_name("FILE");
+  option(*command, "FILE", "--sweep", arguments.sweep,
+         "Generate nothing: fail each call, and each pair, of this program");
   command
       ->add_option("--faults", arguments.faults,
                    "Which driver calls to fail; by default all for reference and cub, else memory")
       ->check(CLI::IsMember({"none", "memory", "all"}));
-  CLI::Option* accepted =
-      command->add_option("--accepted", arguments.accepted, "Findings that do not fail the check")
-          ->type_name("FILE");
+  CLI::Option* accepted = option(*command, "FILE", "--accepted", arguments.accepted,
+                                 "Findings that do not fail the check");
   command->add_flag("--update-accepted", arguments.update_accepted, "Add new findings to that file")
       ->needs(accepted);
   command->add_flag("--first", arguments.first, "Stop at the first new finding");
@@ -167,12 +150,11 @@ CLI::App* add_explain(CLI::App& app, ExplainArguments& arguments) {
                    "A job's logs, snapshots or other traces, gzipped or not; - is standard input")
       ->required();
   add_device(*command, arguments.input);
-  command->add_option("--request", arguments.request, "Judge this request against the final state")
-      ->type_name("SIZE");
-  command->add_option("--html", arguments.html, "Also write a page with charts")->type_name("OUT");
-  CLI::Option* torch =
-      command->add_option("--torch", arguments.torch, "Where PyTorch is, if Python does not know")
-          ->type_name("PREFIX");
+  option(*command, "SIZE", "--request", arguments.request,
+         "Judge this request against the final state");
+  option(*command, "OUT", "--html", arguments.html, "Also write a page with charts");
+  CLI::Option* torch = option(*command, "PREFIX", "--torch", arguments.torch,
+                              "Where PyTorch is, if Python does not know");
   command
       ->add_flag("--no-torch", arguments.no_torch,
                  "Do not replay under PyTorch, which is slow, and so test no advice")
@@ -186,8 +168,7 @@ CLI::App* add_shrink(CLI::App& app, ShrinkArguments& arguments) {
       app.add_subcommand("shrink", "Reduce a program or a trace while the same thing goes wrong");
   add_input(*command, arguments.input);
   add_subject(*command, arguments.subject, "--subject");
-  command->add_option("-o,--out", arguments.out, "The program to write; - is standard output")
-      ->type_name("OUT")
+  option(*command, "OUT", "-o,--out", arguments.out, "The program to write; - is standard output")
       ->required();
   command->add_flag("--fuzz-input", arguments.fuzz_input,
                     "FILE is an input of the allocator's fuzzer");
@@ -199,9 +180,8 @@ CLI::App* add_regression(CLI::App& app, RegressionArguments& arguments) {
       app.add_subcommand("regression", "Write a finding as one file for your own test suite");
   add_input(*command, arguments.input);
   add_subject(*command, arguments.subject, "--subject");
-  command
-      ->add_option("-o,--out", arguments.out, "A .py file for unittest, or a .cpp for GoogleTest")
-      ->type_name("OUT")
+  option(*command, "OUT", "-o,--out", arguments.out,
+         "A .py file for unittest, or a .cpp for GoogleTest")
       ->required();
   return command->footer(
       "Example: vmmref regression vmmref-findings/no-leak.vmm --subject torch -o test_leak.py");
@@ -211,30 +191,24 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App* command = app.add_subcommand(
       "run", "Run the command after -- on stand-ins for CUDA, and report misuse and leaks");
   add_driver(*command, arguments.driver);
-  command->add_option("--capacity", arguments.capacity, "Each device's memory; 80GiB by default")
-      ->type_name("SIZE");
+  option(*command, "SIZE", "--capacity", arguments.capacity,
+         "Each device's memory; 80GiB by default");
   CLI::Option* fail =
-      command
-          ->add_option("--fail", arguments.faults,
-                       "Fail the K-th such call, or with + every one from then on; may be repeated")
-          ->type_name("CALL:K[+]")
+      option(*command, "CALL:K[+]", "--fail", arguments.faults,
+             "Fail the K-th such call, or with + every one from then on; may be repeated")
           ->allow_extra_args(false);
-  command
-      ->add_option("--process", arguments.process,
-                   "Fail calls only in the N-th process that uses CUDA")
-      ->type_name("N")
+  option(*command, "N", "--process", arguments.process,
+         "Fail calls only in the N-th process that uses CUDA")
       ->check(whole_number(1))
       ->needs(fail);
   CLI::Option* sweep =
       command->add_flag("--sweep", arguments.sweep, "Fail each of its calls, in a run of its own")
           ->excludes(fail);
-  command
-      ->add_option("--seconds", arguments.seconds, "After this long, a sweep starts no more runs")
-      ->type_name("N")
+  option(*command, "N", "--seconds", arguments.seconds,
+         "After this long, a sweep starts no more runs")
       ->capture_default_str()
       ->needs(sweep);
-  command->add_option("--devices", arguments.devices, "How many devices there are")
-      ->type_name("N")
+  option(*command, "N", "--devices", arguments.devices, "How many devices there are")
       ->check(CLI::Range(1, 64))
       ->capture_default_str();
   command->add_flag("--json", arguments.json,
@@ -277,21 +251,20 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "vmmref " VMMREF_VERSION);
   app.footer("Exit status: 0 done, 1 a violation or an unmet expect, 2 bad usage or input.");
   app.require_subcommand(0, 1);
-  ReplayArguments replay_arguments;
-  CheckArguments check_arguments;
-  CompareArguments compare_arguments;
-  ExplainArguments explain_arguments;
-  ShrinkArguments shrink_arguments;
-  const CLI::App* replay_command = add_replay(app, replay_arguments);
-  const CLI::App* check_command = add_check(app, check_arguments);
-  const CLI::App* compare_command = add_compare(app, compare_arguments);
-  const CLI::App* explain_command = add_explain(app, explain_arguments);
-  const CLI::App* shrink_command = add_shrink(app, shrink_arguments);
-  RegressionArguments regression_arguments;
-  const CLI::App* regression_command = add_regression(app, regression_arguments);
-  RunArguments run_arguments;
-  run_arguments.command = take_command(argc, argv);
-  const CLI::App* run_subcommand = add_run(app, run_arguments);
+  std::map<const CLI::App*, std::function<int()>> actions;
+  const auto offer = [&]<class Arguments>(CLI::App* (*add)(CLI::App&, Arguments&),
+                                          int (*act)(const Arguments&)) {
+    auto arguments = std::make_shared<Arguments>();
+    actions[add(app, *arguments)] = [=] { return act(*arguments); };
+    return arguments;
+  };
+  offer(add_replay, replay);
+  offer(add_check, check);
+  offer(add_compare, compare);
+  offer(add_explain, explain);
+  offer(add_shrink, shrink);
+  offer(add_regression, regression);
+  offer(add_run, run_command)->command = take_command(argc, argv);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& done) {
@@ -299,13 +272,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     throw std::runtime_error(printable(error.what()) + advice(app));
   }
-  if (replay_command->parsed()) return replay(replay_arguments);
-  if (check_command->parsed()) return check(check_arguments);
-  if (compare_command->parsed()) return compare(compare_arguments);
-  if (explain_command->parsed()) return explain(explain_arguments);
-  if (shrink_command->parsed()) return shrink(shrink_arguments);
-  if (regression_command->parsed()) return regression(regression_arguments);
-  if (run_subcommand->parsed()) return run_command(run_arguments);
+  if (!app.get_subcommands().empty()) return actions.at(app.get_subcommands().front())();
   std::fputs(app.help().c_str(), stderr);
   return kBadInput;
 }

@@ -6,6 +6,7 @@
 #include "explain/placement.h"
 #include "oracle/search/shrinker.h"
 #include "program/live_blocks.h"
+#include "program/operations.h"
 #include "trace/torch/torch_rules.h"
 
 namespace vmmref {
@@ -92,7 +93,7 @@ class OomShrinker {
               const std::function<bool()>& keep_going)
       : best_(std::move(whole)),
         request_(best_.ops.back()),
-        capacity_(best_.capacity_bytes.value_or(MockConfig{}.capacity_bytes)),
+        capacity_(capacity_of(best_)),
         cause_(best_, cause, subject),
         subject_(subject),
         keep_going_(keep_going) {}

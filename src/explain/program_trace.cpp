@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "explain/explain.h"
+#include "program/operations.h"
 #include "program/overloaded.h"
 
 namespace vmmref {
@@ -38,7 +39,7 @@ int busiest_device(const Program& program) {
 
 /// The capacity, within the limits that the program sets on memory and addresses.
 Bytes most_obtainable(const Program& program) {
-  const Bytes capacity = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+  const Bytes capacity = capacity_of(program);
   const Expected<Config> parsed = parse_config(program.config);
   const Config config = parsed.ok() ? parsed.value() : Config{};
   const auto share =
@@ -56,7 +57,7 @@ Trace to_trace(const Program& program, Bytes& capacity_bytes) {
   Trace trace{.source_device =
                   failed.empty() ? busiest_device(program) : device_of(program.ops[failed.back()]),
               .source_events = program.ops.size()};
-  const Bytes whole = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+  const Bytes whole = capacity_of(program);
   const Bytes most = capacity_bytes = most_obtainable(program);
   Bytes occupied = 0;
   std::unordered_map<BlockId, BlockId> live;

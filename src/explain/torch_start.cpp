@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "explain/layout.h"
+#include "program/operations.h"
 
 namespace vmmref {
 namespace {
@@ -129,7 +130,7 @@ Program to_torch_program(const Trace& trace, const std::optional<std::string>& s
   ops.insert(ops.end(), program.ops.begin() + static_cast<std::ptrdiff_t>(trace.initial_blocks),
              program.ops.end());
   program.ops = std::move(ops);
-  if (start->reserved_bytes > program.capacity_bytes.value_or(MockConfig{}.capacity_bytes) / 2) {
+  if (start->reserved_bytes > capacity_of(program) / 2) {
     program.capacity_bytes = std::min(round_up(2 * start->reserved_bytes, GiB), kMaxCapacityBytes);
   }
   return program;

@@ -7,6 +7,7 @@
 #include "explain/placement.h"
 #include "explain/scan.h"
 #include "explain/torch_start.h"
+#include "program/operations.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
@@ -45,8 +46,7 @@ std::optional<Bytes> smallest_device(const Executor& torch, Program program, Byt
                                      const Activity& on_activity) {
   if (least_bytes > kMaxCapacityBytes / 2) return std::nullopt;
   // With what it takes on a roomy device, it never has to give anything back.
-  const Bytes roomy =
-      std::max(program.capacity_bytes.value_or(MockConfig{}.capacity_bytes), 4 * least_bytes);
+  const Bytes roomy = std::max(capacity_of(program), 4 * least_bytes);
   const RunResult at_ease = run_under(torch, program, roomy, true);
   if (at_ease.stopped || at_ease.ooms != 0) return std::nullopt;
   const Bytes unit = std::max(kSmallestPageBytes, std::bit_floor(least_bytes / 1024));

@@ -1,4 +1,5 @@
 #include "fuzzer/mutator.h"
+#include "program/operations.h"
 
 namespace vmmref {
 namespace {
@@ -18,7 +19,7 @@ Bytes size_to_turn(const feedback::Comparison& seen, Choices& choices) {
 }
 
 void make_room(Program& program, Bytes bytes, Choices& choices) {
-  const Bytes capacity = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+  const Bytes capacity = capacity_of(program);
   if (bytes <= capacity / 4 || bytes > kLargestGeneratedDeviceBytes) return;
   const Bytes times = program.limits.abort_on_oom ? 128 : 1 + choices.below(4);
   program.capacity_bytes =

@@ -11,6 +11,7 @@
 #include "oracle/search/accepted.h"
 #include "oracle/search/reducer.h"
 #include "oracle/search/survey.h"
+#include "program/operations.h"
 #include "vmmref/text.h"
 
 /// The arguments of vmmref_add_fuzzer, which generates their definitions.
@@ -44,7 +45,7 @@ Target set_up() {
   pthread_atfork(nullptr, nullptr, leave_libfuzzer);
   const std::string_view faults = &*vmmref_fuzzer_faults;
   const std::string_view accepted = &*vmmref_fuzzer_accepted;
-  Program header{.config = &*vmmref_fuzzer_config,
+  Program header{.config = storable_config(&*vmmref_fuzzer_config),
                  .limits = parse_limits(&*vmmref_fuzzer_limits),
                  .claims = parse_claims(&*vmmref_fuzzer_claims)};
   header.limits.strict |= faults == "all";

@@ -25,7 +25,7 @@ struct Torch {
 Torch& torch = *new Torch;
 
 /// PyTorch tells a plug-in only a stream's handle, which for each device's default stream is null.
-thread_local const TorchStream* recorded_stream = nullptr;
+thread_local std::optional<TorchStream> recorded_stream;
 
 TorchDevice torch_device(int device) { return {.index = static_cast<std::int8_t>(device)}; }
 Bytes reserved_on(int device) { return process().allocator.stats(device).reserved_bytes.current; }
@@ -82,9 +82,8 @@ void attach_observer(void* /*self*/, OomObserver observer) {
 }
 
 void record_with_device(void* self, const void* data, TorchStream stream) {
-  recorded_stream = &stream;
+  recorded_stream = stream;
   torch.record_stream(self, data, stream);
-  recorded_stream = nullptr;
 }
 
 template <class Function>
@@ -120,19 +119,30 @@ void vmmref_torch_free(void* pointer, size_t bytes, int device, CUstream_st* str
 }
 
 void vmmref_torch_record_stream(void* pointer, CUstream_st* handle) {
+  const std::optional<TorchStream> named = std::exchange(recorded_stream, {});
   if (pointer == nullptr) return;
   Process& own = process();
   Stream stream = to_stream(handle);
-  if (const TorchStream* named = std::exchange(recorded_stream, nullptr)) {
-    // Its work goes into a graph, whose pool holds on to what is freed meanwhile.
-    const bool is_captured = own.driver.is_capturing(named->device.index, stream);
-    if (is_captured && !own.on(named->device.index).is_pooled(to_address(pointer))) return;
+  const Address address = to_address(pointer);
+  if (named) {
+    const int device = named->device.index, owner = own.driver.device_at(address);
+    if (owner < 0) return;
+    const bool is_pooled = own.on(owner).is_pooled(address);
+    if (own.driver.is_capturing(device, stream)) {
+      if (owner != device)
+        throw std::invalid_argument(
+            "vmmref does not support record_stream with another device's stream while that is "
+            "captured");
+      // Its work goes into a graph, whose pool holds on to what is freed meanwhile.
+      if (!is_pooled) return;
+    }
     distrust_if_external(*named, stream);
-    if (own.driver.device_at(to_address(pointer)) != named->device.index)
-      stream = own.driver.name_abroad(named->device.index, stream);
+    if (owner != device) stream = own.driver.name_abroad(device, stream);
+    // Before a pool gives its chunks back, it waits only for its own device.
+    if (owner != device && is_pooled) require(own.allocator.record_stream(address, stream, owner));
   }
-  if (const auto device = record_stream(to_address(pointer), stream))
-    own.tallies[*device].note_other_stream(to_address(pointer));
+  if (const auto device = record_stream(address, stream))
+    own.tallies[*device].note_other_stream(address);
 }
 
 void vmmref_torch_empty_cache() {

@@ -6,6 +6,8 @@
 #include <bit>
 #include <cstdlib>
 
+#include <charconv>
+
 #include "program/statement.h"
 #include "vmmref/program.h"
 #include "vmmref/text.h"
@@ -72,10 +74,11 @@ std::string to_text(const Limits& limits) {
 
 double parse_max_waste(std::string_view text) {
   constexpr double kMostWaste = 1e6;
-  const std::string number(text);
-  char* end = nullptr;
-  const double ratio = std::strtod(number.c_str(), &end);
-  if (end == number.data() + number.size() && ratio >= 1 && ratio <= kMostWaste) return ratio;
+  double ratio = 0;
+  const char* last = text.data() + text.size();
+  if (std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), last, ratio).ptr == last &&
+      ratio >= 1 && ratio <= kMostWaste)
+    return ratio;
   throw InputError("the most waste is a ratio from 1 to 1000000, such as 1.25, not " + quote(text));
 }
 

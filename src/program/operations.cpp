@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "program/declarations.h"
+#include "vmmref/text.h"
 
 namespace vmmref {
 namespace {
@@ -72,6 +73,11 @@ Op on_legacy_stream(Op op) {
     if (field.type == Field::Type::stream && field.least == 0) field.set(op, std::nullopt);
   }
   return op;
+}
+
+std::string storable_config(const std::string& config) {
+  if (config.find('#') == std::string::npos && config == printable(config)) return config;
+  throw InputError("--config: a program cannot hold settings with '#' or a control character");
 }
 
 bool is_switch(const Op& op) { return std::holds_alternative<op::Thread>(op); }

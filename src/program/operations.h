@@ -25,6 +25,12 @@ struct Need {
 inline constexpr std::string_view kThreadsNeed = "threads";
 std::vector<Need> operation_needs();
 
+/// Gives them back, or throws InputError if a program's text could not hold them.
+std::string storable_config(const std::string& config);
+inline Bytes capacity_of(const Program& program) {
+  return program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+}
+inline bool is_fault(const Op& op) { return std::holds_alternative<op::Fail>(op); }
 bool is_switch(const Op& op);
 bool has_threads(const Program& program);
 

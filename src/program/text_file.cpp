@@ -82,6 +82,10 @@ void append_line(std::string& bytes, std::string_view line) {
   }
 }
 
+std::string counted(std::uint64_t count, std::string_view noun, std::string_view ending) {
+  return std::to_string(count).append(" ").append(noun).append(count == 1 ? "" : ending);
+}
+
 std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(line.size() + 1, text.size()));

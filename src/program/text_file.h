@@ -1,6 +1,7 @@
 // Text files as editors and spreadsheets save them.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -18,5 +19,8 @@ void append_line(std::string& bytes, std::string_view line);
 std::string_view take_line(std::string_view& text);
 
 std::string_view trim_space(std::string_view text);
+
+/// As in "1 block" and "2 blocks".
+std::string counted(std::uint64_t count, std::string_view noun, std::string_view ending = "s");
 
 }  // namespace vmmref

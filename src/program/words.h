@@ -22,6 +22,10 @@ std::string_view word_for(const std::array<std::string_view, N>& words, Enum val
   return words.at(static_cast<std::size_t>(value));
 }
 
-inline bool is_size(op::Expect::Figure figure) { return figure <= op::Expect::Figure::offset; }
+inline bool is_size(op::Expect::Figure figure) {
+  using enum op::Expect::Figure;
+  return figure != growths && figure != remaps && figure != compactions && figure != retries &&
+         figure != waited_ms;
+}
 
 }  // namespace vmmref

@@ -27,9 +27,10 @@ std::string call_text(const CallRecord& call, std::size_t times) {
 
 bool applies(Invariant invariant, const Check& check) {
   const bool lists_blocks = !check.scope.lacks.contains("blocks");
-  return check.scope.seen_inside ||
-         (invariant < Invariant::disjoint && invariant != Invariant::backing && lists_blocks) ||
-         (invariant >= Invariant::disjoint && invariant != Invariant::dry_run);
+  using enum Invariant;
+  constexpr std::array kOfBlocks{tiling, coalesced, free_index, handles, best_fit};
+  if (invariant == backing || invariant == dry_run) return check.scope.seen_inside;
+  return check.scope.seen_inside || lists_blocks || std::ranges::count(kOfBlocks, invariant) == 0;
 }
 
 std::string junit_outcome(Invariant invariant, const Check& check, int& failures) {

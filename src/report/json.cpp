@@ -28,9 +28,8 @@ Json with_scope(Json json, const Scope& scope) {
   json["judged"] = Json::object();
   for (std::size_t i = 0; i < scope.judged.size(); ++i)
     json["judged"][std::string(kInvariantNames[i])] = scope.judged[i];
-  json["skipped"] = json["excused"] = Json::array();
-  for (const auto& [what, function] : scope.skipped())
-    json["skipped"].push_back({{"check", what}, {"needs", function}});
+  json["skipped"] = list_of(scope.skipped(), "check", "needs");
+  json["excused"] = Json::array();
   for (const auto& [call, excused] : scope.excused) {
     json["excused"].push_back({{"call", name_of(call)},
                                {"what", excuse_text(call, excused.most_bytes)},
@@ -72,13 +71,7 @@ Json finding_json(const SavedFinding& saved) {
 }
 
 Json run_object(const RunReport& report) {
-  const auto list = [](const Tally& tally) {
-    Json entries = Json::array();
-    for (const auto& [message, count] : tally) {
-      entries.push_back({{"message", message}, {"count", count}});
-    }
-    return entries;
-  };
+  const auto list = [](const Tally& tally) { return list_of(tally, "message", "count"); };
   Json leaks = Json::array();
   for (const Leak& leak : report.leaks) {
     leaks.push_back({{"process", leak.process},
@@ -87,14 +80,10 @@ Json run_object(const RunReport& report) {
                      {"address_bytes", leak.ledger.address_bytes},
                      {"events", leak.ledger.events}});
   }
-  Json skipped = Json::array();
-  for (const auto& [what, why] : skipped_in(report)) {
-    skipped.push_back({{"what", what}, {"why", why}});
-  }
   return {{"passed", report.passed()},
           {"gpu", or_null(report.gpu)},
           {"judged", judged_checks(report)},
-          {"skipped", skipped},
+          {"skipped", list_of(skipped_in(report), "what", "why")},
           {"excused", list(report.excused)},
           {"exit_status", report.signal == 0 ? Json(report.exit_status) : Json()},
           {"signal", report.signal == 0 ? Json() : Json(report.signal)},
@@ -187,10 +176,6 @@ std::string check_json(const Check& check) {
   for (const Cause& cause : check.causes()) {
     for (const SavedFinding* saved : cause.findings) findings.push_back(finding_json(*saved));
   }
-  Json unmodelled = Json::array();
-  for (const auto& [what, programs] : check.scope.unmodelled) {
-    unmodelled.push_back({{"what", what}, {"programs", programs}});
-  }
   const Json json{{"subject", check.subject},
                   {"title", check.title},
                   {"seed", check.seed},
@@ -200,7 +185,7 @@ std::string check_json(const Check& check) {
                   {"programs_judged", check.scope.judged_programs()},
                   {"programs_ended_early", check.scope.ended_early},
                   {"findings", findings},
-                  {"unmodelled", unmodelled}};
+                  {"unmodelled", list_of(check.scope.unmodelled, "what", "programs")}};
   return dump(with_scope(json, check.scope));
 }
 
@@ -208,10 +193,8 @@ std::string comparison_json(const Comparison& comparison) {
   Json subjects = Json::array();
   for (const Comparison::Row& row : comparison.rows) {
     const RunResult& result = row.result;
-    Json violations = Json::array();
-    for (const Violation& violation : result.violations) {
-      violations.push_back(name_of(violation.invariant));
-    }
+    const Json violations =
+        list_of(result.violations, [](const Violation& each) { return name_of(each.invariant); });
     const Json json{{"subject", row.subject},
                     {"config", row.config},
                     {"finished", !result.stopped},

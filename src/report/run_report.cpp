@@ -7,16 +7,13 @@
 #include <cstring>
 
 #include "oracle/run/unmodelled.h"
+#include "program/text_file.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
 namespace {
 
 constexpr const char* kNoRacesOnGpu = "a GPU does not say how its work was ordered";
-
-std::string with_noun(std::uint64_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
-}
 
 std::string tally_lines(std::string_view label, const Tally& tally) {
   std::string text;
@@ -38,12 +35,12 @@ std::string ending_line(const RunReport& report) {
           ? fmt::format("exited with status {}", report.exit_status)
           : fmt::format("was killed by signal {} ({})", report.signal, strsignal(report.signal));
   return fmt::format("vmmref run: the command {} after {}{}\n", ending,
-                     with_noun(report.driver_calls, "driver call", "driver calls"),
+                     counted(report.driver_calls, "driver call"),
                      report.gpu ? " on " + printable(*report.gpu) : "");
 }
 
 std::string still_running_text(const RunReport& report) {
-  return with_noun(report.processes_still_running, "process", "processes") + " still running";
+  return counted(report.processes_still_running, "process", "es") + " still running";
 }
 
 std::string why_nothing_was_judged(const RunReport& report) {
@@ -57,9 +54,8 @@ std::string why_nothing_was_judged(const RunReport& report) {
 std::string verdict_lines(const RunReport& report) {
   const std::vector<std::string> judged = judged_checks(report);
   if (judged.empty()) return "Nothing was checked: " + why_nothing_was_judged(report) + ".\n";
-  std::string text =
-      fmt::format("judged: {}, in {} on memory, streams or events\n", fmt::join(judged, ", "),
-                  with_noun(report.judged_calls, "call", "calls"));
+  std::string text = fmt::format("judged: {}, in {} on memory, streams or events\n",
+                                 fmt::join(judged, ", "), counted(report.judged_calls, "call"));
   if (report.has_findings()) return text;
   if (report.judged_calls_of_ended == 0) {
     return text +
@@ -98,7 +94,7 @@ std::string ledger_text(const Ledger& held) {
   if (held.address_bytes != 0) {
     parts.push_back(rounded_size_text(held.address_bytes) + " of reserved addresses");
   }
-  if (held.events != 0) parts.push_back(with_noun(held.events, "event", "events"));
+  if (held.events != 0) parts.push_back(counted(held.events, "event"));
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
@@ -145,7 +141,7 @@ std::string run_text(const RunReport& report) {
   if (report.gpu) return text + fmt::format("skipped: races, as {}\n", kNoRacesOnGpu);
   if (report.kernels == 0) return text + "Kernels do not run on the stand-ins.\n";
   return text + fmt::format("Kernels do not run on the stand-ins: {} did not run.\n",
-                            with_noun(report.kernels, "launch", "launches"));
+                            counted(report.kernels, "launch", "es"));
 }
 
 }  // namespace vmmref

@@ -33,6 +33,8 @@ struct RunReport {
   /// Those that called the stand-ins. One that outlives the command has no leaks yet.
   int processes = 0;
   int processes_still_running = 0;
+  /// Their own idea of their numbers, which in a container is not ours.
+  std::vector<int> running;
   std::uint64_t driver_calls = 0;
   /// Those on memory, streams or events, which leaves out questions about a device; and how many of
   /// them came from processes that have ended.

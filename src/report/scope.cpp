@@ -37,10 +37,6 @@ std::string skipped_text(std::vector<Scope::Skipped> skipped) {
 
 }  // namespace
 
-std::string counted(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 void Scope::add(const RunResult& run) {
   ++programs;
   if (run.unmodelled) return (void)++unmodelled[run.unmodelled->message];

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "oracle/run/result.h"
+#include "program/text_file.h"
 
 namespace vmmref {
 
@@ -45,9 +46,6 @@ struct Scope {
   std::map<std::string, std::uint64_t> unmodelled{};
   std::uint64_t abandoned = 0;
 };
-
-/// "1 program", "2 programs".
-std::string counted(std::uint64_t count, std::string_view noun);
 
 Scope scope_of(const RunResult& run);
 /// What is not held against the subject after this call has failed.

@@ -63,14 +63,12 @@ using Parameter =
 #define VMMREF_PARAMETERS_4(f) VMMREF_PARAMETERS_3(f), Parameter<f, 3> a3
 #define VMMREF_PARAMETERS_5(f) VMMREF_PARAMETERS_4(f), Parameter<f, 4> a4
 #define VMMREF_PARAMETERS_6(f) VMMREF_PARAMETERS_5(f), Parameter<f, 5> a5
-#define VMMREF_PARAMETERS_7(f) VMMREF_PARAMETERS_6(f), Parameter<f, 6> a6
 #define VMMREF_ARGUMENTS_1 a0
 #define VMMREF_ARGUMENTS_2 VMMREF_ARGUMENTS_1, a1
 #define VMMREF_ARGUMENTS_3 VMMREF_ARGUMENTS_2, a2
 #define VMMREF_ARGUMENTS_4 VMMREF_ARGUMENTS_3, a3
 #define VMMREF_ARGUMENTS_5 VMMREF_ARGUMENTS_4, a4
 #define VMMREF_ARGUMENTS_6 VMMREF_ARGUMENTS_5, a5
-#define VMMREF_ARGUMENTS_7 VMMREF_ARGUMENTS_6, a6
 
 /// Defines `name` as another name for `function`, which has `count` parameters.
 #define VMMREF_ALIAS(name, function, count) \

@@ -1,7 +1,7 @@
 import re
 
 from command import ROOT, CommandTest
-from pages import PAGES, TEXT, run_console_examples
+from pages import PAGES, TEXT, run_examples
 
 
 class Docs(CommandTest):
@@ -12,11 +12,11 @@ class Docs(CommandTest):
             self.vmmref("replay", "-", stdin=program.encode())
 
     def test_the_commands_print_what_is_shown(self):
-        run_console_examples(self, needing_torch=False)
+        run_examples(self, needing_torch=False)
 
-    def test_the_readme_shows_what_the_demo_runs(self):
+    def test_they_show_what_the_demo_runs(self):
         for line in (ROOT / "ci" / "demo.sh").read_text().splitlines()[-2:]:
-            self.assertIn(f"$ vmmref {line.split(' ', 1)[1]}\n", (ROOT / "README.md").read_text())
+            self.assertIn(f"$ vmmref {line.split(' ', 1)[1]}\n", TEXT)
 
     def test_every_flag_that_they_name_exists(self):
         uses = re.findall(r"vmmref (replay|check|compare|explain|shrink|run) ([^`\n]*)", TEXT)

@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -20,11 +21,15 @@ void* vmmref_subject_alloc(size_t bytes, int, CUstream_st*) {
 SEARCH = ("--seed", 1, "--programs", 100, "--faults", "none")
 
 
-def is_running(process):
-    try:
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
+def ends(process):
+    for _ in range(500):
+        try:
+            if Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] == "Z":
+                return True
+        except OSError:
+            return True
+        time.sleep(0.02)
+    return False
 
 
 class Files(CommandTest):
@@ -172,10 +177,15 @@ class Files(CommandTest):
                     time.sleep(0.02)
                 child.send_signal(number)
                 self.assertIn(child.wait(), (-number, 128 + number), command)
-                for _ in range(250):
-                    time.sleep(0.02 * is_running(int(noted.read_text())))
-                self.assertFalse(is_running(int(noted.read_text())))
+                self.assertTrue(ends(int(noted.read_text())))
                 self.assertEqual(os.listdir(scratch), [])
+
+    def test_a_sweep_ends_a_worker_that_has_left_its_group(self):
+        worker = "import ctypes, os, time; os.setsid(); ctypes.CDLL('libcuda.so.1').cuInit(0); "
+        worker += "print(os.getpid(), flush=True); time.sleep(600)"
+        script = 'rm -f pid; "$0" -c "$1" >pid & until [ -s pid ]; do sleep 0.02; done'
+        self.start("run", "--sweep", "--", "sh", "-c", script, sys.executable, worker).wait()
+        self.assertTrue(ends(int((self.folder / "pid").read_text())))
 
     def test_no_binary_looks_for_libraries_in_the_working_folder(self):
         command = Path(os.environ["VMMREF"])

@@ -6,7 +6,7 @@ from peers import SITE, TORCH, CommandTest, needs_torch
 
 # isort: split
 from jobs import Job
-from pages import run_console_examples
+from pages import run_examples
 from snapshots import MIB, real
 
 WITH_TORCH = ("--torch", SITE) if SITE else ()
@@ -83,4 +83,4 @@ class Explain(CommandTest):
             self.assertEqual(self.json("explain", "s", "--no-torch")["causes"], [cause])
 
     def test_the_docs_show_what_the_commands_print(self):
-        run_console_examples(self, needing_torch=True, env={"PYTHONPATH": SITE} if SITE else None)
+        run_examples(self, needing_torch=True, env={"PYTHONPATH": SITE} if SITE else None)

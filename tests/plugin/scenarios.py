@@ -160,6 +160,9 @@ def stream_of_another_device():
             stream.synchronize()
         check.assertLessEqual(torch.cuda.max_memory_reserved(0), 30 * MIB)
         check.assertEqual(reserved_after_emptying(), 0)
+    tensor, side = block(1), torch.cuda.Stream(1)
+    with torch.cuda.device(1), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=side):
+        check.assertRaisesRegex((RuntimeError, ValueError), "captured", tensor.record_stream, side)
 
 
 def statistics():

@@ -176,10 +176,12 @@ int check(const CheckArguments& arguments) {
     return interrupted() == 0 && progress.seconds() < seconds + kShrinkingSeconds;
   };
   options.on_finding = [&](const Finding& finding) {
+    const std::string path = save(finding, arguments);
     std::erase_if(check.findings, [&](const SavedFinding& old) {
-      return finding.replaces(old.finding) && std::remove(old.path.c_str()) == 0;
+      return finding.replaces(old.finding) &&
+             (old.path == path || std::remove(old.path.c_str()) == 0);
     });
-    check.findings.push_back({finding, save(finding, arguments), accepted.has(finding)});
+    check.findings.push_back({finding, path, accepted.has(finding)});
   };
   options.on_run = [&](const RunResult& run) { check.scope.add(run); };
   options.keep_going = [&](const CampaignResult& so_far) {

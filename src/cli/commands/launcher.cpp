@@ -81,13 +81,8 @@ void pass_signals_on() {
 }  // namespace
 
 Launcher::Launcher(const RunArguments& arguments) : arguments_(arguments) {
-  std::string capacity;
-  if (arguments.capacity) {
-    const Bytes bytes = size_argument("--capacity", *arguments.capacity);
-    if (bytes > kMaxCapacityBytes)
-      throw InputError("--capacity: a device has at most " + size_text(kMaxCapacityBytes));
-    capacity = std::to_string(bytes);
-  }
+  const std::string capacity =
+      arguments.capacity ? std::to_string(capacity_argument(*arguments.capacity)) : "";
   variables_ = {fmt::format("{}={}", shim::kCapacityVariable, capacity),
                 fmt::format("{}={}", shim::kDevicesVariable, arguments.devices),
                 fmt::format("{}={}", shim::kDriverVariable, arguments.driver)};
@@ -125,6 +120,12 @@ RunReport Launcher::run_quietly(const Quiet& how) const {
   QuietProcess command(launch);
   // Those that outlive it are read as still running, before they are ended.
   RunReport report = report_of(command.finish(how.seconds, 8 * KiB), folder, gpu_);
+  // A worker may have left the group, as those of torchrun do. It has its record mapped.
+  for (const int process : report.running) {
+    if (file_bytes(fmt::format("/proc/{}/maps", process)).find(basename(folder.path().c_str())) !=
+        std::string::npos)
+      kill(process, SIGKILL);
+  }
   report.timed_out = command.was_killed;
   report.output = std::move(command.output);
   return report;

@@ -61,6 +61,7 @@ void add_record(const std::filesystem::path& path, RunReport& report) {
 
   ++report.processes;
   report.processes_still_running += is_running ? 1 : 0;
+  if (is_running) report.running.push_back(static_cast<pid_t>(record->process));
   report.driver_calls += record->counts[Call::any];
   const CallCounts& counts = record->counts;
   const std::uint64_t judged = counts[Call::any] - counts[Call::open] - counts[Call::free_bytes];

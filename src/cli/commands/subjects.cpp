@@ -14,6 +14,7 @@
 #include "explain/explain.h"
 #include "explain/torch_start.h"
 #include "oracle/reference_subject.h"
+#include "program/operations.h"
 #include "vmmref/cuda_driver.h"
 #include "vmmref/text.h"
 
@@ -104,11 +105,6 @@ std::string layered_config(const std::string& own, const std::string& flag) {
   return to_text(config.value());
 }
 
-std::string storable(const std::string& config) {
-  if (config.find('#') == std::string::npos && config == printable(config)) return config;
-  throw InputError("--config: a program cannot hold settings with '#' or a control character");
-}
-
 }  // namespace
 
 OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
@@ -183,7 +179,7 @@ void apply_overrides(const InputArguments& arguments, const OpenSubject& subject
     program.config = layered_config(program.config, arguments.config.value_or(""));
     return;
   }
-  if (arguments.config) program.config = storable(*arguments.config);
+  if (arguments.config) program.config = storable_config(*arguments.config);
   // If the subject dies, its own limits must still be known.
   Program empty{program.capacity_bytes, program.driver, program.config};
   empty.limits = program.limits;

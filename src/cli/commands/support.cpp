@@ -56,7 +56,7 @@ void require_folder(const std::filesystem::path& path, bool may_create) {
   }
 }
 
-void require_outputs(const Paths& outputs, const Paths& inputs) {
+void require_outputs(const FileNames& outputs, const FileNames& inputs) {
   std::vector<std::string> earlier;
   for (const std::optional<std::string>& each : outputs) {
     const std::string output = each.value_or("-");
@@ -112,7 +112,12 @@ void catch_interrupts() {
   struct sigaction action {};
   action.sa_handler = [](int signal) { interrupt_seen = signal; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  for (const int signal : {SIGINT, SIGTERM}) {
+    // A shell's background job is not to notice Ctrl-C.
+    struct sigaction old {};
+    if (sigaction(signal, nullptr, &old) == 0 && old.sa_handler != SIG_IGN)
+      sigaction(signal, &action, nullptr);
+  }
 }
 
 int interrupted() { return interrupt_seen; }

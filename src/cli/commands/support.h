@@ -22,9 +22,9 @@ void require_seconds(double seconds);
 
 /// These find out now that output cannot be written, and not after the time has been spent.
 void require_folder(const std::filesystem::path& path, bool may_create);
-using Paths = std::vector<std::optional<std::string>>;
+using FileNames = std::vector<std::optional<std::string>>;
 /// Also refuses an output that is an input, or another output.
-void require_outputs(const Paths& outputs, const Paths& inputs);
+void require_outputs(const FileNames& outputs, const FileNames& inputs);
 /// The library or the module, if that is what it is.
 std::optional<std::string> file_of(const SubjectArguments& subject);
 

@@ -12,7 +12,7 @@ namespace vmmref::cuda {
 inline constexpr Bytes kTileBytes = 32 * KiB;
 inline constexpr std::size_t kWaveTiles = 8192;
 
-/// It is read whole, and then written. The kernel in mover_ptx.h knows this layout.
+/// It is read whole, and then written. The kernel in mover.ptx knows this layout.
 struct Tile {
   Address from = 0;
   Address to = 0;

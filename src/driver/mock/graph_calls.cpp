@@ -29,8 +29,7 @@ Result MockDriver::capture_info(int device, Stream stream, CaptureInfo& info) {
 }
 
 CaptureMode MockDriver::exchange_capture_mode(CaptureMode mode) {
-  const std::lock_guard lock(state_->mutex);
-  return state_->captures.exchange_mode(mode);
+  return state_->locked()->captures.exchange_mode(mode);
 }
 
 Result MockDriver::admit_unsafe_call(std::string_view name) {
@@ -62,10 +61,7 @@ Graph MockDriver::copy_graph(Graph graph) {
   return copy;
 }
 
-void MockDriver::destroy_graph(Graph graph) {
-  const std::lock_guard lock(state_->mutex);
-  state_->graphs.erase(graph);
-}
+void MockDriver::destroy_graph(Graph graph) { state_->locked()->graphs.erase(graph); }
 
 Result MockDriver::launch_graph(int device, Graph graph, Stream stream) {
   return state_->on_lane("a graph", device, stream, [&](Lane& lane) {

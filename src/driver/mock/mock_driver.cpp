@@ -75,10 +75,7 @@ void MockDriver::inject(const Fault& fault) {
   state_->faults.inject(fault);
 }
 
-void MockDriver::heal() {
-  const std::lock_guard lock(state_->mutex);
-  state_->faults.heal();
-}
+void MockDriver::heal() { state_->locked()->faults.heal(); }
 
 bool MockDriver::pause_faults(bool paused) {
   const std::lock_guard lock(state_->mutex);
@@ -87,15 +84,9 @@ bool MockDriver::pause_faults(bool paused) {
   return was_paused;
 }
 
-void MockDriver::limit_calls(std::uint64_t calls) {
-  const std::lock_guard lock(state_->mutex);
-  state_->faults.limit_calls(calls);
-}
+void MockDriver::limit_calls(std::uint64_t calls) { state_->locked()->faults.limit_calls(calls); }
 
-void MockDriver::occupy(int device, Bytes bytes) {
-  const std::lock_guard lock(state_->mutex);
-  state_->space.occupy(device, bytes);
-}
+void MockDriver::occupy(int device, Bytes bytes) { state_->locked()->space.occupy(device, bytes); }
 
 void MockDriver::finish_work(int device, Stream stream) {
   const std::lock_guard lock(state_->mutex);
@@ -107,19 +98,14 @@ void MockDriver::finish_event(Event event) {
   if (auto* mark = state_->timeline.find(event)) state_->timeline.finish(mark->clock);
 }
 
-void MockDriver::add_note(Note note) {
-  const std::lock_guard lock(state_->mutex);
-  state_->note(std::move(note));
-}
+void MockDriver::add_note(Note note) { state_->locked()->note(std::move(note)); }
 
 void MockDriver::observe(std::function<void(const CallRecord&)> observer) {
-  const std::lock_guard lock(state_->mutex);
-  state_->observer = std::move(observer);
+  state_->locked()->observer = std::move(observer);
 }
 
 void MockDriver::observe_notes(std::function<void()> observer) {
-  const std::lock_guard lock(state_->mutex);
-  state_->note_observer = std::move(observer);
+  state_->locked()->note_observer = std::move(observer);
 }
 
 void MockDriver::observe_entries(void (*observer)(bool)) { state_->mutex.observer = observer; }
@@ -137,8 +123,7 @@ std::vector<AddressRange> MockDriver::take_disturbed() {
 }
 
 Bytes MockDriver::take_peak_bytes(int device) {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.take_peak_bytes(device);
+  return state_->locked()->space.take_peak_bytes(device);
 }
 
 CallCounts MockDriver::call_counts() const {
@@ -147,8 +132,7 @@ CallCounts MockDriver::call_counts() const {
 }
 
 bool MockDriver::is_lost(int device) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->devices.at(device).lost != Result::success;
+  return state_->locked()->devices.at(device).lost != Result::success;
 }
 
 Ledger MockDriver::ledger(int device) const {
@@ -159,43 +143,35 @@ Ledger MockDriver::ledger(int device) const {
 }
 
 Bytes MockDriver::creatable_bytes(int device) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.room_bytes(device) / kGranularityBytes * kGranularityBytes;
+  return state_->locked()->space.room_bytes(device) / kGranularityBytes * kGranularityBytes;
 }
 
 bool MockDriver::can_allocate(int device, Bytes bytes) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.can_allocate(device, bytes);
+  return state_->locked()->space.can_allocate(device, bytes);
 }
 
 bool MockDriver::can_reserve(Bytes bytes) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.can_reserve(bytes);
+  return state_->locked()->space.can_reserve(bytes);
 }
 
 bool MockDriver::is_accessible(int device, Address address, Bytes bytes) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.is_accessible(device, address, bytes);
+  return state_->locked()->space.is_accessible(device, address, bytes);
 }
 
 Bytes MockDriver::wrong_bytes(Address address, Bytes bytes, Tag tag) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->contents.wrong_bytes(address, bytes, tag);
+  return state_->locked()->contents.wrong_bytes(address, bytes, tag);
 }
 
 std::vector<AddressRange> MockDriver::aliases(Address address, Bytes bytes) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.aliases(address, bytes);
+  return state_->locked()->space.aliases(address, bytes);
 }
 
 void MockDriver::list_mappings(int device, std::vector<Mapping>& mappings) const {
-  const std::lock_guard lock(state_->mutex);
-  state_->space.list_mappings(device, mappings);
+  state_->locked()->space.list_mappings(device, mappings);
 }
 
 void MockDriver::list_handles(int device, std::vector<Memory>& handles) const {
-  const std::lock_guard lock(state_->mutex);
-  state_->space.list_handles(device, handles);
+  state_->locked()->space.list_handles(device, handles);
 }
 
 bool MockDriver::is_synchronized(int device, Stream stream) const {
@@ -211,13 +187,11 @@ bool MockDriver::is_finished(int device, Stream stream) const {
 }
 
 std::optional<Located> MockDriver::locate(Address address) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.locate(address);
+  return state_->locked()->space.locate(address);
 }
 
 std::optional<AddressRange> MockDriver::range_at(Address address) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.range_at(address);
+  return state_->locked()->space.range_at(address);
 }
 
 Protection MockDriver::protection_at(int device, Address address) const {
@@ -229,18 +203,13 @@ Protection MockDriver::protection_at(int device, Address address) const {
 }
 
 std::optional<int> MockDriver::device_of(Memory memory) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.device_of(memory);
+  return state_->locked()->space.device_of(memory);
 }
 
-Bytes MockDriver::size_of(Memory memory) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.size_of(memory);
-}
+Bytes MockDriver::size_of(Memory memory) const { return state_->locked()->space.size_of(memory); }
 
 Memory MockDriver::origin_of(Memory memory) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.origin_of(memory);
+  return state_->locked()->space.origin_of(memory);
 }
 
 std::optional<int> MockDriver::device_of(Event event) const {

@@ -38,13 +38,11 @@ Result MockDriver::close_block(int device, Address address) {
 }
 
 bool MockDriver::is_in_use(Memory memory) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->space.is_in_use(memory);
+  return state_->locked()->space.is_in_use(memory);
 }
 
 void MockDriver::set_peer_access(int device, int peer, bool enabled) {
-  const std::lock_guard lock(state_->mutex);
-  state_->space.set_peer_access(device, peer, enabled);
+  state_->locked()->space.set_peer_access(device, peer, enabled);
 }
 
 }  // namespace vmmref

@@ -102,6 +102,14 @@ struct MockDriver::State {
   mock::Answer free_at(std::string_view name, Address address, mock::VectorClock moment);
   void note_race(std::string_view what, Address address, Bytes bytes);
 
+  /// Holds the lock to the end of the expression.
+  struct Locked {
+    std::lock_guard<mock::ObservedMutex> lock;
+    State* state;
+    State* operator->() const { return state; }
+  };
+  Locked locked() { return {std::lock_guard(mutex), this}; }
+
   const MockConfig config;
   mock::ObservedMutex mutex;
   VirtualClock clock;

@@ -11,6 +11,7 @@
 #include "oracle/isolate/tracer.h"
 #include "oracle/run/interpreter.h"
 #include "oracle/threads/rebinding.h"
+#include "program/operations.h"
 
 namespace vmmref {
 namespace {
@@ -82,8 +83,7 @@ RunResult run_journalled(const Executor& inner, const Program& program, RunOptio
   options.on_step = [&](const Step& step) {
     journal.kind = step.kind;
     // No driver is needed to refuse more than the device has.
-    journal.met_error = journal.met_oom =
-        step.request.bytes > program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+    journal.met_error = journal.met_oom = step.request.bytes > capacity_of(program);
     std::ranges::for_each(step.calls, note_result);
     ++journal.steps;
     tracer::set_in_step(true);

@@ -1,6 +1,7 @@
 #include "oracle/monitors/excuses.h"
 
 #include "program/generate/profile.h"
+#include "program/operations.h"
 
 namespace vmmref {
 namespace {
@@ -32,8 +33,7 @@ bool rolls_back(const CallRecord& call, const Step& step) {
 Excuses::Excuses(const Program& program, const Interpreter& app)
     : app_(app),
       lenient_(!app.traits.config && !app.traits.limits.strict &&
-               std::any_of(program.ops.begin(), program.ops.end(),
-                           [](const Op& op) { return std::holds_alternative<op::Fail>(op); })) {}
+               std::any_of(program.ops.begin(), program.ops.end(), is_fault)) {}
 
 void Excuses::freeing(const Owned& block) {
   if (lenient_) freed_.push_back(block);

@@ -1,6 +1,7 @@
 // With nothing live, all work finished and after a trim, a subject serves what a fresh one does. If
 // not, that breaks `failure-atomic` where a fault is to blame, and else `honest-oom`.
 #include "oracle/monitors/monitor.h"
+#include "program/operations.h"
 
 namespace vmmref {
 
@@ -123,7 +124,7 @@ void settle_doubts(const Program& program, RunResult& result, const RunTwin& exe
     const bool leaks = result.violates(Invariant::no_leak);
     if (result.stopped || (leaks && !doubt.follows_fault) || !serves_last(twin)) continue;
     twin = expanded(program, doubt.where);
-    std::erase_if(twin.ops, [](const Op& op) { return std::holds_alternative<op::Fail>(op); });
+    std::erase_if(twin.ops, is_fault);
     const bool stuck = doubt.follows_fault && serves_last(twin);
     Violation violation = doubt.where;
     violation.invariant = stuck ? Invariant::failure_atomic : Invariant::honest_oom;

@@ -3,6 +3,7 @@
 // serves it.
 #include "oracle/monitors/monitor.h"
 #include "oracle/reference_subject.h"
+#include "program/operations.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
@@ -20,8 +21,7 @@ bool reference_serves_last(Program twin, const Violation& where, const RunResult
       twin.ops[index] = op::Heal{};
   }
   twin = expanded(twin, where);
-  std::ranges::replace_if(
-      twin.ops, [](const Op& op) { return std::holds_alternative<op::Fail>(op); }, op::Heal{});
+  std::ranges::replace_if(twin.ops, is_fault, op::Heal{});
   twin.config.clear();
   twin.claims = {};
   const RunResult ours = in_process(reference_subject())(
@@ -35,7 +35,7 @@ bool reference_serves_last(Program twin, const Violation& where, const RunResult
 Bytes smallest_growth(Program program, const RunTwin& execute) {
   program.ops = {op::Alloc{0, 1}};
   Bytes least = 0;
-  for (Bytes bytes = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);; bytes /= 4) {
+  for (Bytes bytes = capacity_of(program);; bytes /= 4) {
     program.capacity_bytes = bytes;
     RunResult fresh;
     try {

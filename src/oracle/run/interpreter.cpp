@@ -15,7 +15,7 @@ namespace {
 MockConfig mock_config(const Program& program, Testbed* gpu) {
   MockConfig config = program.driver;
   config.devices = device_count(program);
-  config.capacity_bytes = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+  config.capacity_bytes = capacity_of(program);
   if (gpu == nullptr) return config;
   if (config.devices > gpu->device_count()) {
     throw InputError(fmt::format("the program uses {} devices, and this machine has {}",
@@ -229,6 +229,8 @@ Status Interpreter::ask(Step::Kind kind, std::string_view name, int device,
       throw InputError("the subject is incomplete: " + status.message());
     if (status.ok() && !is_done)
       status = {Status::Code::driver_error, fmt::format("{} said that it failed", name)};
+    const threads::Ours ours;
+    const std::lock_guard lock(calls_mutex_);
     const bool ran_out = std::ranges::any_of(calls_, [](const CallRecord& each) {
       return each.result == Result::out_of_memory && !each.injected;
     });

@@ -204,7 +204,6 @@ bool Runner::step() {
 }
 
 void Runner::close() {
-  const auto is_fault = [](const Op& op) { return std::holds_alternative<op::Fail>(op); };
   // Where these are written in, they must not overlap the program's last operations.
   if (team_ && app_.deferred_frees == 0) add({op::Settle{}});
   if (std::any_of(program_.ops.begin(), program_.ops.end(), is_fault)) add({op::Heal{}});

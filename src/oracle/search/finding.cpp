@@ -19,8 +19,6 @@ std::set<std::string_view> parts_of(std::string_view id) {
 
 }  // namespace
 
-bool is_fault(const Op& op) { return std::holds_alternative<op::Fail>(op); }
-
 bool is_huge(const Op& op) { return request_of(op).bytes >= TiB; }
 bool is_in_pool(const Op& op) { return request_of(op).pool != 0; }
 

@@ -147,7 +147,7 @@ Program Reducer::without_needless_faults(const Program& program) const {
     if (call.call == Call::create || call.call == Call::allocate) memory += given;
     if (call.call == Call::reserve) addresses += given;
     if (!call.injected || op_index >= program.ops.size()) continue;
-    const Bytes capacity = program.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+    const Bytes capacity = capacity_of(program);
     const Op hit = program.ops[op_index];
     const Op most = op::Occupy{capacity - std::min(memory, capacity), call.device};
     const Op all = op::Occupy{capacity, call.device};

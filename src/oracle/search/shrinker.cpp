@@ -84,7 +84,7 @@ class Shrinker {
   /// Then the device can shrink by that, or they can be one block.
   bool fold_ballast(std::size_t begin, std::size_t end) {
     constexpr Bytes kPage = MockDriver::kGranularityBytes;
-    const Bytes capacity = best_.capacity_bytes.value_or(MockConfig{}.capacity_bytes);
+    const Bytes capacity = capacity_of(best_);
     Bytes asked = 0;
     Bytes pages = 0;
     if (end - begin < 2 || end > best_.ops.size()) return false;

@@ -27,7 +27,10 @@ constexpr Time kLongestWait = 30 * 24h;
 constexpr int kMostTimeOuts = 16'384;
 /// It takes at least so long to notice a spin.
 constexpr Time kLeastSpin = 1500us;
-bool is_polling(const Thread& thread) { return thread.wait && thread.wait->kind >= Kind::sleep; }
+bool is_poll(Kind kind) {
+  return kind == Kind::sleep || kind == Kind::spin || kind == Kind::descriptor;
+}
+bool is_polling(const Thread& thread) { return thread.wait && is_poll(thread.wait->kind); }
 
 Time processor_time() { return std::clock() * 1us; }
 
@@ -200,7 +203,7 @@ bool Scheduler::wait(Wait wait) {
   if (wait.kind == Kind::spin) wait.deadline = now_ + 1us;
   // A deadline such as time_point::max() stands for none, and the clock must not go there.
   if (wait.deadline > now_ + kLongestWait)
-    wait.deadline = wait.kind >= Kind::sleep ? std::optional(now_ + 1h) : std::nullopt;
+    wait.deadline = is_poll(wait.kind) ? std::optional(now_ + 1h) : std::nullopt;
   thread.wait = wait;
   thread.was_woken = false;
   // While a monitor is asking, no other of the program's operations may begin.

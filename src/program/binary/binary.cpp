@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "program/binary/binary_header.h"
-#include "program/binary/binary_unmarked.h"
-#include "program/binary/binary_values.h"
+#include "program/binary/layouts.h"
 #include "program/settings.h"
 
 namespace vmmref {

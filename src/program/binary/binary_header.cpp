@@ -1,4 +1,4 @@
-#include "program/binary/binary_header.h"
+#include "program/binary/layouts.h"
 
 #include <algorithm>
 

@@ -1,9 +1,7 @@
-#include "program/binary/binary_unmarked.h"
+#include "program/binary/layouts.h"
 
 #include <algorithm>
 
-#include "program/binary/binary_header.h"
-#include "program/binary/binary_values.h"
 #include "program/settings.h"
 
 namespace vmmref::wire {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "program/binary/layouts.h"
 #include "program/settings.h"
 
 namespace vmmref {
@@ -23,26 +24,8 @@ bool is_in_program(Share::Programs programs, Choices& choices) {
   }
 }
 
-/// The calls that the reference makes, and `any`.
-constexpr std::array kReferenceCalls{Call::any,
-                                     Call::open,
-                                     Call::free_bytes,
-                                     Call::reserve,
-                                     Call::free_addresses,
-                                     Call::create,
-                                     Call::release,
-                                     Call::map,
-                                     Call::unmap,
-                                     Call::set_access,
-                                     Call::allocate,
-                                     Call::free,
-                                     Call::create_event,
-                                     Call::destroy_event,
-                                     Call::record_event,
-                                     Call::query_event,
-                                     Call::synchronize_stream,
-                                     Call::synchronize_device,
-                                     Call::copy};
+/// The calls that the reference makes, and `any`, have the lowest codes.
+constexpr std::uint64_t kReferenceCodes = 19;
 
 }  // namespace
 
@@ -171,7 +154,8 @@ op::Fail Generator::fault(Choices& choices) const {
   constexpr std::array kOften{Call::create, Call::map,     Call::set_access,
                               Call::unmap,  Call::release, Call::any};
   op::Fail fail;
-  fail.call = choices.one_in(3) ? choices.among(kReferenceCalls) : choices.among(kOften);
+  fail.call = choices.one_in(3) ? wire::call_with_code(choices.below(kReferenceCodes))
+                                : choices.among(kOften);
   fail.nth = 1 + choices.below(fail.call == Call::any ? 16 : 4);
   fail.persistent = choices.one_in(4);
   if (choices.one_in(6)) fail.code = choices.among(kTrialCodes);

@@ -4,15 +4,6 @@
 namespace vmmref {
 namespace {
 
-Json null_unless(bool is_known, Json value) { return is_known ? std::move(value) : Json(); }
-
-template <class Item, class Convert>
-Json list_of(const std::vector<Item>& items, const Convert& convert) {
-  Json list = Json::array();
-  for (const Item& item : items) list.push_back(convert(item));
-  return list;
-}
-
 Json oom_json(const Explanation::Oom& oom) {
   return {{"request_bytes", null_unless(oom.knows_request, oom.request_bytes)},
           {"live_bytes", null_unless(oom.knows_live, oom.live_bytes)},

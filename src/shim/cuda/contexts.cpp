@@ -1,7 +1,7 @@
 // Contexts, and each thread's stack of them.
 #include <algorithm>
 
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 #include "shim/run_record.h"
 
 namespace vmmref::shim {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <span>
 
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 
 namespace vmmref::shim {
 namespace {

@@ -1,7 +1,7 @@
 // What a device says about itself.
 #include <cstdio>
 
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 
 namespace vmmref::shim {
 namespace {

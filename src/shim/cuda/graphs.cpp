@@ -1,5 +1,5 @@
 // Stream capture, and the graphs that come of it. Graphs cannot be built or edited node by node.
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 
 namespace vmmref::shim {
 namespace {

@@ -2,7 +2,7 @@
 #include <future>
 #include <thread>
 
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 
 namespace vmmref::shim {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "oracle/run/unmodelled.h"
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 #include "shim/errors.h"
 
 namespace vmmref::shim {

@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 
 namespace vmmref::shim {
 namespace {

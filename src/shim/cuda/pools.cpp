@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <span>
 
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 
 namespace vmmref::shim {
 namespace {

@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 
+#include "shim/cuda/process.h"
 #include "shim/cuda/standalone.h"
-#include "shim/cuda/world.h"
 
 namespace vmmref::shim {
 namespace {
@@ -15,7 +15,6 @@ struct Process {
   std::mutex mutex;
   std::unique_ptr<Standalone> standalone;
   std::unique_ptr<World> world;
-  std::atomic<std::uint64_t> generation = 0;
   /// Whether this is the fork of a process that had initialised CUDA under `vmmref run`.
   bool is_cut_off = false;
   /// To be reported to the Host once it calls the subject.
@@ -96,13 +95,6 @@ Result run_entry(Needs needs, Result (*body)(const void*, World&), const void* c
 
 extern "C" {
 
-ThreadState* vmmref_shim_thread() {
-  thread_local ThreadState state;
-  const std::uint64_t generation = process().generation;
-  if (state.generation != generation) state = {.generation = generation};
-  return &state;
-}
-
 Result vmmref_shim_unmodelled(const char* what) {
   return entry([&](World& world) { world.unmodelled(what); }, Needs::nothing);
 }
@@ -138,7 +130,7 @@ void vmmref_shim_attach(const vmmref::shim::Host* host) {
   self.standalone.reset();
   self.is_cut_off = false;
   self.at_entry = host != nullptr ? host->at_entry : nullptr;
-  ++self.generation;
+  forget_threads();
 }
 
 void vmmref_shim_enter(int device) {

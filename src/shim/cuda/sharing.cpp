@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 
 namespace vmmref::shim {
 namespace {
@@ -45,15 +45,6 @@ int open_parcel(World& world, const Parcel& parcel) {
 }
 
 }  // namespace
-
-void World::end_closed_exports() {
-  std::erase_if(exports, [&](const auto& entry) {
-    if (mock.is_in_use(entry.first) || flock(entry.second, LOCK_EX | LOCK_NB) != 0) return false;
-    close(entry.second);
-    mock.end_export(entry.first);
-    return true;
-  });
-}
 
 extern "C" {
 

@@ -1,7 +1,7 @@
 // Streams and events.
 #include <algorithm>
 
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 
 namespace vmmref::shim {
 namespace {
@@ -33,7 +33,9 @@ Result poll_event(World& world, Event event) {
 StreamState state_of_stream(World& world, Stream stream) {
   const StreamInfo info = world.info_about(stream);
   if (const auto own = world.streams.find(stream); own != world.streams.end()) return own->second;
-  return {stream <= Stream::per_thread ? World::current_context() : World::primary(info.device)};
+  const bool is_default =
+      stream == Stream::legacy || stream == kExplicitLegacy || stream == Stream::per_thread;
+  return {is_default ? World::current_context() : World::primary(info.device)};
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // The calls on virtual memory, none of which needs a context.
 #include <span>
 
-#include "shim/cuda/world.h"
+#include "shim/cuda/process.h"
 
 namespace vmmref::shim {
 namespace {

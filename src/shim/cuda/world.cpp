@@ -1,12 +1,27 @@
 #include "shim/cuda/world.h"
 
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <atomic>
+
 namespace vmmref::shim {
 namespace {
+
+std::atomic<std::uint64_t> generation = 0;
 
 constexpr std::uintptr_t kFirstContext = 0xc0000;
 constexpr std::uintptr_t kFirstPool = 0xb00000;
 
 }  // namespace
+
+void forget_threads() { ++generation; }
+
+extern "C" ThreadState* vmmref_shim_thread() {
+  thread_local ThreadState state;
+  if (state.generation != generation) state = {.generation = generation};
+  return &state;
+}
 
 World::World(const Host& attached)
     : host(attached),
@@ -125,6 +140,15 @@ const std::pair<const Address, HostBlock>* World::host_block_at(Address address)
   if (next == host_blocks.begin()) return nullptr;
   const auto& block = *std::prev(next);
   return address - block.first < block.second.bytes ? &block : nullptr;
+}
+
+void World::end_closed_exports() {
+  std::erase_if(exports, [&](const auto& entry) {
+    if (mock.is_in_use(entry.first) || flock(entry.second, LOCK_EX | LOCK_NB) != 0) return false;
+    close(entry.second);
+    mock.end_export(entry.first);
+    return true;
+  });
 }
 
 void World::forget_block(Address address, bool lowers_used) {

@@ -1,4 +1,4 @@
-// What libcuda knows beyond the mock, and the frame in which each of its entry points runs.
+// What libcuda knows beyond the mock.
 #pragma once
 
 #include <functional>
@@ -164,27 +164,7 @@ struct World {
   std::shared_future<void> host_functions;
 };
 
-/// Passes on the result of a wait, once the host functions that were launched have run.
-Result after_host_functions(Result waited);
-
-enum class Needs { nothing, initialisation };
-
-Result run_entry(Needs needs, Result (*body)(const void*, World&), const void* closure);
-
-/// Runs `body(world)` as an entry point, one thread at a time. If it gives nothing, that is
-/// success.
-template <class Body>
-Result entry(const Body& body, Needs needs = Needs::initialisation) {
-  const auto call = [](const void* closure, World& world) {
-    const Body& typed = *static_cast<const Body*>(closure);
-    if constexpr (std::is_void_v<decltype(typed(world))>) {
-      typed(world);
-      return Result::success;
-    } else {
-      return typed(world);
-    }
-  };
-  return run_entry(needs, call, &body);
-}
+/// Makes each thread's state as new.
+void forget_threads();
 
 }  // namespace vmmref::shim

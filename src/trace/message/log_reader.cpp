@@ -212,7 +212,6 @@ void LogReader::keep(Voice& voice, OomMessage message) {
 }
 
 MessageLog LogReader::finish() && {
-  const std::uint64_t lines = line_number_ - (line_.empty() ? 1 : 0);
   end_line();
   for (auto& [rank, voice] : voices_) close(voice);
   // A launcher repeats such words, without the rank, after the message that it has passed on.
@@ -231,7 +230,7 @@ MessageLog LogReader::finish() && {
   if (!std::ranges::all_of(messages, is_summary)) std::erase_if(messages, is_summary);
   std::ranges::stable_sort(messages, {}, &OomMessage::line);
   settle_the_logged(messages);
-  return {std::move(messages), dropped_, lines};
+  return {std::move(messages), dropped_};
 }
 
 }  // namespace vmmref

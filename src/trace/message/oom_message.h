@@ -76,7 +76,6 @@ struct MessageLog {
   /// The last thousand at most, in order. An OOM that is printed twice is one.
   std::vector<OomMessage> messages{};
   std::uint64_t dropped_messages = 0;
-  std::uint64_t lines = 0;
 };
 
 }  // namespace vmmref

@@ -109,8 +109,8 @@ class Reader {
   Snapshot run() && {
     root_.kind() == Kind::list ? read_segments(root_) : read_parts();
     snapshot_.collects_garbage = collects_garbage(root_);
-    snapshot_.settings = read_settings(root_, snapshot_);
     snapshot_.rules = read_rules(root_);
+    snapshot_.settings = read_settings(root_, snapshot_);
     snapshot_.sites = std::move(sites_.texts);
     snapshot_.stacks = std::move(sites_.stacks);
     return std::move(snapshot_);

@@ -80,7 +80,7 @@ TorchRules read_rules(Document::Value root) {
 
 std::string read_settings(Document::Value root, const Snapshot& snapshot) {
   std::vector<std::string> parts;
-  const TorchRules rules = read_rules(root);
+  const TorchRules& rules = snapshot.rules;
   if (has_expandable_segments(snapshot)) parts.emplace_back("expandable_segments:True");
   if (rules.max_split_bytes != TorchRules{}.max_split_bytes)
     parts.push_back(fmt::format("max_split_size_mb:{}", rules.max_split_bytes / MiB));

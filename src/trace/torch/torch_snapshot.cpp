@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "program/text_file.h"
 #include "trace/torch/torch_records.h"
 #include "trace/torch/torch_rewind.h"
 #include "trace/torch/torch_trims.h"
@@ -19,10 +20,6 @@ using torch_records::Entry;
 using torch_records::Rewound;
 using torch_records::Snapshot;
 using EventKind = Trace::Event::Kind;
-
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 std::string device_list(const Snapshot& snapshot) {
   constexpr std::size_t kLongest = 200;

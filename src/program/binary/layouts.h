@@ -1,4 +1,4 @@
-// The values that both binary layouts store alike. Stored inputs depend on it.
+// What both binary layouts store alike. Stored inputs depend on it.
 #pragma once
 
 #include "program/binary/wire.h"
@@ -22,5 +22,12 @@ inline Call call_with_code(std::uint64_t code) {
   }
   return Call::any;
 }
+
+/// A program with its capacity, driver and config.
+Program read_header(Reader& in);
+void write_header(Writer& out, const Program& program);
+
+/// The layout of inputs that have no marker. It is only read, and it never changes.
+Program read_unmarked(std::string_view bytes);
 
 }  // namespace vmmref::wire
