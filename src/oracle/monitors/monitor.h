@@ -54,7 +54,7 @@ class Monitor {
   virtual void overlapped(const Step& /*step*/) {}
   /// Something went wrong with the application's own work.
   virtual void worked(const Step& /*step*/) {}
-  /// An operation has ended, or a lap of a `repeat`.
+  /// An operation has ended, or a lap of a `repeat`. Lap 0 is all that came before it.
   virtual void done(const Op& /*op*/) {}
   virtual void lapped(std::uint32_t /*lap*/, std::uint32_t /*of*/) {}
   /// What it would like to follow the request that has just run out of memory.

@@ -40,9 +40,10 @@ struct NoLeakMonitor final : Monitor {
   }
 
   void lapped(std::uint32_t lap, std::uint32_t of) override {
+    const std::uint64_t refusals = std::exchange(refusals_, 0);
+    if (lap == 0) return;
     const Ledger now = total();
     const bool restarts = lap == 1 || !app.is_at_rest() || faults_ != mock.faults_fired();
-    const std::uint64_t refusals = std::exchange(refusals_, 0);
     if (restarts) laps_ = {now, refusals};
     faults_ = mock.faults_fired();
     for (const auto field : {&Ledger::held_bytes, &Ledger::address_bytes, &Ledger::events}) {
@@ -73,23 +74,31 @@ struct NoLeakMonitor final : Monitor {
       if (mock.is_lost(device) || run.result.violates(Invariant::no_leak) ||
           (held.address_bytes + held.events + held.held_bytes == 0 && !patient))
         continue;
-      // Beside a lost device no lap ends at rest, so laps_.count would never get there.
-      std::uint32_t lap = 0;
-      run.add(cycles(device), [&] {
-        const bool is_early = ++lap < (patient ? kLaps / 4 : 2);
-        return !run.result.violates(Invariant::no_leak) && (is_early || laps_.streak != 0);
-      });
+      run_cycles(cycles(device, false), patient);
+      // A large leak can fill the device before the laps have begun, so this comes second.
+      if (!traits.abilities.trim && largest_.bytes != 0 && largest_.device == device &&
+          !run.result.violates(Invariant::no_leak))
+        run_cycles(cycles(device, true), patient);
     }
   }
 
-  std::vector<Op> cycles(int device) const {
+  void run_cycles(const std::vector<Op>& ops, bool patient) {
+    // Beside a lost device no lap ends at rest, so laps_.count would never get there.
+    std::uint32_t lap = 0;
+    run.add(ops, [&] {
+      const bool is_early = ++lap < (patient ? kLaps / 4 : 2);
+      return !run.result.violates(Invariant::no_leak) && (is_early || laps_.streak != 0);
+    });
+  }
+
+  std::vector<Op> cycles(int device, bool with_largest) const {
     constexpr BlockId kBlock = ~BlockId{0};
     std::vector<Op> ops{op::Alloc{kBlock, std::min(1 * MiB, mock.config().capacity_bytes), device},
                         op::Use{kBlock, 1}, op::Free{kBlock}};
     // A request that fails may leave something behind each time.
     if (refused_.bytes != 0 && refused_.device == device) ops.emplace_back(refused_);
     std::set<StreamId> streams{0, 1, refused_.stream};
-    if (!traits.abilities.trim && largest_.bytes != 0 && largest_.device == device) {
+    if (with_largest) {
       ops.emplace_back(largest_);
       streams.insert(largest_.stream);
     }

@@ -162,6 +162,7 @@ void Runner::play(std::span<const Op> ops, std::size_t index, const std::functio
     job();
   };
   if (repeat == nullptr) return run(index);
+  tell([&](Monitor& monitor) { monitor.lapped(0, repeat->count); });
   for (std::uint32_t lap = 1; lap <= repeat->count && (lap == 1 || !go_on || go_on()); ++lap) {
     for (std::size_t i = index - std::min<std::size_t>(index, repeat->last); i < index; ++i) run(i);
     tell([&](Monitor& monitor) { monitor.lapped(lap, repeat->count); });

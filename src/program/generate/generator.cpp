@@ -279,13 +279,25 @@ Op Generator::next(Choices& choices, const LiveBlocks& live) const {
   if (std::holds_alternative<op::Fail>(declared.blank)) return fault(choices);
   if (std::holds_alternative<op::Configure>(declared.blank)) return configure(choices);
   if (std::holds_alternative<op::Occupy>(declared.blank)) {
-    return op::Occupy{page_bytes_ * choices.below(room_bytes_ / page_bytes_ + 1),
-                      static_cast<int>(choices.below(devices_))};
+    const Bytes bytes = some_room(choices);
+    return op::Occupy{bytes, static_cast<int>(choices.below(devices_))};
   }
   Op op = declared.field(Field::Type::live_block) != nullptr ? on_block(kind, choices, live)
                                                              : from_fields(declared.blank, choices);
   if (declared.refusal != nullptr && !live.allows(op)) return alloc(choices, live);
   return op;
+}
+
+Bytes Generator::some_room(Choices& choices) const {
+  return page_bytes_ * choices.below(room_bytes_ / page_bytes_ + 1);
+}
+
+std::vector<Op> Generator::sequel(const Op& op, Choices& choices) const {
+  const auto* sleep = std::get_if<op::Sleep>(&op);
+  if (sleep == nullptr || sleep->action != op::Sleep::Action::sleep || roomy_ || !choices.one_in(2))
+    return {};
+  return {op::Occupy{some_room(choices), sleep->device},
+          op::Sleep{op::Sleep::Action::wake, sleep->device}};
 }
 
 Program generate_program(Choices& choices, std::size_t length, const Profile& profile) {
@@ -296,6 +308,9 @@ Program generate_program(Choices& choices, std::size_t length, const Profile& pr
   while (program.ops.size() < length) {
     program.ops.push_back(generator.next(choices, live));
     live.apply(program.ops.back());
+    for (const Op& op : generator.sequel(program.ops.back(), choices)) {
+      if (program.ops.size() < length) live.append(op, program);
+    }
   }
   return program;
 }

@@ -46,6 +46,8 @@ class Generator {
   const Program& header() const { return header_; }
   /// An operation that `live` allows.
   Op next(Choices& choices, const LiveBlocks& live) const;
+  /// What follows `op` in real use, and seldom by chance: others take what a sleep gave back.
+  std::vector<Op> sequel(const Op& op, Choices& choices) const;
 
  private:
   struct Kind {
@@ -68,6 +70,7 @@ class Generator {
   void add(Kind kind, std::uint64_t weight) { kinds_.insert(kinds_.end(), weight, kind); }
   Bytes any_size(Choices& choices) const;
   Bytes size(Choices& choices) const;
+  Bytes some_room(Choices& choices) const;
   op::Fail fault(Choices& choices) const;
   /// One or two of the subject's sample settings, or a spoilt one.
   op::Configure configure(Choices& choices) const;
