@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import unittest
@@ -17,6 +18,8 @@ IS_SANITIZED = b"__asan_report_load" in _COMMAND.read_bytes()
 
 # Subjects crash on purpose, and a sanitized command would take 0.1 s to symbolize each crash.
 os.environ["ASAN_OPTIONS"] = "handle_segv=0:" + os.environ.get("ASAN_OPTIONS", "")
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def has_gpu():

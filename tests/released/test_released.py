@@ -43,7 +43,6 @@ class Released(CommandTest):
             self.assertEqual(set(fields) - fields_of(json.loads(out)), set(), line)
 
     def test_its_findings_replay_and_are_accepted(self):
-        accepted = ("--accepted", HERE / "accepted.txt", "--faults", "none")
         paths = list(HERE.glob("findings/*.vmm"))
         self.assertGreaterEqual(len(paths), 2)
         for path in paths:
@@ -51,7 +50,7 @@ class Released(CommandTest):
             self.assertIn(
                 path.name.split(".")[0], [each["invariant"] for each in report["violations"]]
             )
-        [crash] = self.json(
-            "check", "./subject.so", "--sweep", HERE / "findings/terminates.crash.vmm", *accepted
-        )["findings"]
-        self.assertTrue(crash["accepted"])
+        search = ("--seed", 1, "--programs", 500, "--accepted", HERE / "accepted.txt")
+        findings = self.json("check", "./subject.so", *search)["findings"]
+        accepted = {each["id"].split(".")[0] for each in findings if each["accepted"]}
+        self.assertEqual(accepted, {"no-leak", "terminates"})
