@@ -51,6 +51,6 @@ class Released(CommandTest):
                 path.name.split(".")[0], [each["invariant"] for each in report["violations"]]
             )
         search = ("--seed", 1, "--programs", 500, "--accepted", HERE / "accepted.txt")
-        findings = self.json("check", "./subject.so", *search)["findings"]
+        findings = self.json("check", "./subject.so", *search, status=1)["findings"]
         accepted = {each["id"].split(".")[0] for each in findings if each["accepted"]}
         self.assertEqual(accepted, {"no-leak", "terminates"})
