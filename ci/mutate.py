@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from mutate_faults import BEYOND_THE_MODEL, FAULTS, THREAD_FAULTS
+from mutate_faults import BEYOND_THE_MODEL, FAULTS, THREAD_FAULTS, Fault
 from mutate_layers import (
     Layer,
     Run,
@@ -130,7 +130,7 @@ def mutate(options: argparse.Namespace) -> bool:
     part = MONITORS if options.monitors else ALLOCATOR
     sources = part.sources()
     # Unlike the mechanical ones, all of these are run.
-    faults = THREAD_FAULTS if options.threads else FAULTS
+    faults: Sequence[Fault] = THREAD_FAULTS if options.threads else FAULTS
     if options.model:
         faults = tuple(replace(f, program="") for f in FAULTS if f.name not in BEYOND_THE_MODEL)
     fixed = silenced(sources) if options.monitors else [from_fault(f, sources) for f in faults]
@@ -138,8 +138,8 @@ def mutate(options: argparse.Namespace) -> bool:
     drawn = [] if options.threads else list(filter(wanted, mechanical(sources, options.seed)))
     if not fixed and not drawn:
         raise SetupError(f"no mutant's name holds {' or '.join(options.names)}")
-    layers = monitor_layers if options.monitors else allocator_layers
-    layers = thread_layers if options.threads else model_layers if options.model else layers
+    usual = monitor_layers if options.monitors else allocator_layers
+    layers = thread_layers if options.threads else model_layers if options.model else usual
     if options.model:
         output_of(ROOT / "ci/prove.sh")
     judge = Judge(Tree(options.folder, options.jobs, part), options.seconds, layers)

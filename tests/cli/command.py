@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -65,6 +66,18 @@ class CommandTest(unittest.TestCase):
 
     def json(self, *arguments, **options):
         return json.loads(self.vmmref(*arguments, "--json", **options)[0])
+
+    def check_until(self, is_enough, *arguments):
+        """Searches until the saved programs are enough, so a slow machine only takes longer."""
+        out = Path(tempfile.mkdtemp(dir=self.folder))
+        command = [os.environ["VMMREF"], "check", *map(str, arguments), "--seed", "1"]
+        command += ["--seconds", "300", "--out", out, "--json"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, cwd=self.folder, **pipes) as check:
+            while check.poll() is None and not is_enough(list(out.glob("*.vmm"))):
+                time.sleep(0.05)
+            check.send_signal(signal.SIGINT)
+            return [out / finding["program"] for finding in json.load(check.stdout)["findings"]]
 
     def refused(self, *arguments, **options):
         out, err = self.vmmref(*arguments, status=2, **options)

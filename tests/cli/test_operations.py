@@ -147,11 +147,16 @@ class Operations(CommandTest):
     @unittest.skipIf(IS_SANITIZED, "too slow under the sanitizers; ci/release-tests.sh runs it")
     def test_each_mistake_is_found_from_no_program(self):
         for name, (wanted, *pairs) in MISTAKES.items():
+
+            def matching(paths, wanted=wanted):
+                return [path for path in paths if path.name.startswith(wanted)]
+
             with self.subTest(name):
-                flags = ("--seed", 1, "--seconds", 200, "--first")
-                finding = self.json("check", self.subject(*pairs), *flags, status=1)["findings"][0]
-                self.assertTrue(finding["id"].startswith(wanted), finding["id"])
-                self.vmmref("replay", finding["program"], "--subject", "python:pool.py", status=1)
+                programs = self.check_until(matching, self.subject(*pairs))
+                self.assertTrue(matching(programs), programs)
+                self.vmmref(
+                    "replay", matching(programs)[0], "--subject", "python:pool.py", status=1
+                )
 
     def test_a_block_may_move_only_once_its_graph_is_released(self):
         subject = self.subject("def limits(", COMPACTION + "def limits(")

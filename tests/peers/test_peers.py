@@ -1,11 +1,6 @@
 """The real PyTorch 2.11, 2.8 and 2.4, and RMM 25.10 as subjects."""
 
-import json
-import os
 import re
-import signal
-import subprocess
-import time
 
 from peers import (
     OLD_TORCH,
@@ -67,21 +62,15 @@ class PeerTest(CommandTest):
                 self.assertTrue(report["violations" if is_violation else "unmet_expectations"])
 
     def search(self, config, *wanted):
-        """Stops once each pattern is in a short finding, so a slow machine only takes longer."""
-        out = self.folder / "found"
-        command = [os.environ["VMMREF"], "check", self.subject, "--config", config, "--seed", "1"]
-        command += ["--seconds", "300", "--out", out, "--json"]
+        """Each pattern must be in a short finding."""
 
         def missing(paths):
             texts = [text for path in paths if len(operations(text := path.read_text())) <= 10]
             return [each for each in wanted if not any(re.search(each, text) for text in texts)]
 
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as check:
-            while check.poll() is None and missing(out.glob("*.vmm")):
-                time.sleep(0.2)
-            check.send_signal(signal.SIGINT)
-            report = json.load(check.stdout)
-        programs = [out / finding["program"] for finding in report["findings"]]
+        programs = self.check_until(
+            lambda paths: not missing(paths), self.subject, "--config", config
+        )
         self.assertEqual(missing(programs), [])
         for program in programs:
             self.vmmref("replay", program, "--subject", self.subject, status=1)

@@ -69,7 +69,12 @@ TEST(RealTraces, EachGraphCaptureBeginsWithATrim) {
 TEST(RealTraces, RetriesOnAFullDeviceAreNoTrims) {
   const Trace trace = load_complete("gpt2_full.native", 16'462, 7'125'441'720);
   EXPECT_EQ(trim_count(trace), 0);
-  EXPECT_EQ(trace.failures, (std::vector<Trace::Failure>{{1'220'642'304, 0, 835'846'144}}));
+  ASSERT_EQ(trace.failures.size(), 1U);
+  const Trace::Failure& failure = trace.failures[0];
+  EXPECT_EQ(failure.bytes, 1'220'642'304U);
+  EXPECT_EQ(failure.stream, 0U);
+  EXPECT_EQ(failure.device_free_bytes, 835'846'144U);
+  EXPECT_FALSE(failure.survived);
 }
 
 TEST(RealTraces, ALateStartIsRewound) {

@@ -116,7 +116,8 @@ TEST(TorchSnapshot, ReadsBlocksOfOldVersions) {
       dict({{"size", 1024}, {"state", "active_allocated"}, {"history", history}}),
       dict({{"size", 2048}, {"state", "active_allocated"}}),
   })}));
-  EXPECT_EQ(trace.blocks, (std::vector<Trace::Block>{{1512, 100}, {2536, 2048}}));
+  EXPECT_EQ(trace.blocks, (std::vector<Trace::Block>{
+                              {.address = 1512, .bytes = 100, .held_bytes = 1024}, {2536, 2048}}));
   EXPECT_TRUE(warns(trace, "no history"));
 }
 
