@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the peers that are too large for each push under build/heavy-peers, as their users do,
-# and runs the tests that need them on vmmref's own wheel. No GPU and no CUDA Toolkit is needed.
+# and runs the tests that need them on the manylinux wheel. No GPU and no CUDA Toolkit is needed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 ci/install-packages.sh test package
@@ -12,7 +12,10 @@ install() {
   "$peers/$1/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: "${@:2}"
 }
 wheel=.
-if command -v micromamba >/dev/null; then wheel=$(ci/wheel.sh | tail -n 1); fi
+if command -v micromamba >/dev/null; then
+  wheel=$(ci/wheel.sh | tail -n 1)
+  ci/package.sh "$wheel"
+fi
 install vmmref --force-reinstall "$wheel"
 install vllm --no-deps vllm==0.35.0
 install cupy cupy-cuda13x==14.2.0 'nvidia-cuda-runtime==13.0.*'

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Tries the wheel with the installed peers, `cmake --install` with find_package and a fuzz target, and
 # FetchContent, all outside the checkout.
+# Usage: ci/package.sh [WHEEL]. Without one, pip builds it for this machine.
 set -euo pipefail
+wheel=${1:+$(realpath "$1")}
 cd "$(dirname "$0")/.."
 checkout=$PWD
 ci/install-packages.sh test package fuzz
@@ -35,9 +37,8 @@ VMMREF=$work/prefix/bin/vmmref VMMREF_FUZZED=$work/fuzzed PYTHONPATH=tests/cli \
   python3 -B -m unittest discover tests/package/fuzzed
 
 python3 -m venv "$work/venv"
-wheel=.
-if command -v micromamba >/dev/null; then wheel=$(ci/wheel.sh | tail -n 1); fi
-"$work/venv/bin/pip" install --quiet --disable-pip-version-check "$wheel"
+# In a folder beside build/release, it finds that build's objects in a compiler cache.
+"$work/venv/bin/pip" install --quiet --disable-pip-version-check -C build-dir=build/pip "${wheel:-.}"
 VMMREF=$(echo "$work"/venv/lib/python3*/site-packages/vmmref/bin/vmmref) ci/peers.sh
 
 cd "$work"
@@ -49,7 +50,7 @@ python -B -m unittest discover "$checkout/tests/package"
 python -B -m unittest discover "$checkout/tests/python" test_reports.py
 VMMREF=$work/venv/bin/vmmref PYTHONPATH=$checkout/tests/cli python -B -m unittest test_static_runtime
 VMMREF=$(echo "$work"/venv/lib/python3*/site-packages/vmmref/bin/vmmref) PYTHONPATH=$checkout/tests/cli \
-  python -B -m unittest test_files test_threads
+  python -B -m unittest test_files ${wheel:+test_threads}
 vmmref check "python:$checkout/examples/subjects/buckets.py" --programs 40
 prefix/bin/vmmref check plugin.so --alloc plugin_alloc --free plugin_free --programs 40
 wait "$fetching"

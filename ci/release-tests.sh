@@ -14,4 +14,4 @@ fi
 VMMREF=$PWD/build/release/vmmref VMMREF_SARIF_SCHEMA=$PWD/build/sarif/schema/sarif-schema.json \
   PYTHONPATH=tests/cli:tests/subjects \
   build/sarif/bin/python -B -m unittest test_search test_causes test_stacks.Stacks test_stacks.Reports \
-  test_operations test_threads test_static_runtime.StaticRuntime
+  test_operations test_threads

@@ -31,6 +31,13 @@ CLI::Option* option(CLI::App& command, const char* type, const std::string& flag
   return command.add_option(flag, value, help)->type_name(type);
 }
 
+/// Recent versions of CLI11 would take an empty text for none.
+CLI::Option* option(CLI::App& command, const char* type, const std::string& flag,
+                    std::optional<std::string>& value, const std::string& help) {
+  const auto keep = [&value](const std::string& text) { value = text; };
+  return command.add_option_function<std::string>(flag, keep, help)->type_name(type);
+}
+
 void add_device(CLI::App& command, InputArguments& input) {
   option(command, "SIZE", "--capacity", input.capacity,
          "The device's memory, as bytes or as in 12GiB");

@@ -125,7 +125,8 @@ void vmmref_torch_record_stream(void* pointer, CUstream_st* handle) {
   Stream stream = to_stream(handle);
   const Address address = to_address(pointer);
   if (named) {
-    const int device = named->device.index, owner = own.driver.device_at(address);
+    const int device = static_cast<std::uint8_t>(named->device.index);
+    const int owner = own.driver.device_at(address);
     if (owner < 0) return;
     const bool is_pooled = own.on(owner).is_pooled(address);
     if (own.driver.is_capturing(device, stream)) {

@@ -39,7 +39,9 @@ void read_pieces(const std::string& path, const InputLimits& limits, Bytes& expe
   if (S_ISREG(status.st_mode))
     check_size(expected_bytes = static_cast<Bytes>(status.st_size), limits);
   std::string chunk(64 * KiB, '\0');
-  for (Bytes done = 0; const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file);) {
+  for (Bytes done = 0;;) {
+    const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file);
+    if (count == 0) break;
     check_size(done += count, limits);
     sink(std::string_view(chunk).substr(0, count));
   }

@@ -167,7 +167,7 @@ std::string name_of_input(const std::string& path) {
   return path == "-" ? "standard input" : printable(path);
 }
 
-Loaded naming(const std::string& path, const std::function<Loaded()>& load) try {
+Loaded naming(const std::string& path, const auto& load) try {
   return load();
 } catch (const NoOomMessage&) {
   throw;

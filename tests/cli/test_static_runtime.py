@@ -39,7 +39,7 @@ void vmmref_subject_trim(int device) { if (device == 1) cudaFree(0); }
 
 
 # NVIDIA's runtime puts the loader ahead of AddressSanitizer's, which then cannot start.
-@unittest.skipIf(IS_SANITIZED, "needs stand-ins with no sanitizer; ci/release-tests.sh runs it")
+@unittest.skipIf(IS_SANITIZED, "needs stand-ins with no sanitizer; ci/package.sh runs it")
 @needs_static_runtime
 class StaticRuntime(CommandTest):
     def leaked(self, *command):

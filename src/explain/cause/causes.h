@@ -22,7 +22,7 @@ struct Clues {
 
 /// Fills in the causes, with a reason for each, and the headline of `fragmentation`. The verdict,
 /// capacity, books and growth must be there.
-void name_causes(const Clues& clues, Explanation& explanation);
+void name_causes(const Clues& clues, Explanation& out);
 
 template <class... Sizes>
 std::string with_sizes(const char* sentence, Sizes... sizes) {
@@ -30,6 +30,6 @@ std::string with_sizes(const char* sentence, Sizes... sizes) {
 }
 
 /// Sets the verdict `capacity` or `fragmentation` by the sum, and says the sum.
-void compare_with_capacity(Bytes could_have, Clues& clues, Explanation& explanation);
+void compare_with_capacity(Bytes could_have, Clues& clues, Explanation& out);
 
 }  // namespace vmmref

@@ -119,9 +119,9 @@ std::vector<Explanation::Growth> find_growth(const Trace& trace, const Lines& li
                                              std::size_t end) {
   const std::vector<std::size_t> starts = step_starts(trace, end);
   if (starts.empty()) return {};
-  std::vector<std::uint32_t> sites;
-  for (std::uint32_t stack = 0; stack < trace.stacks.size(); ++stack)
-    sites.push_back(lines.site_of(trace, stack));
+  std::vector<std::uint32_t> sites(trace.stacks.size());
+  for (std::uint32_t stack = 0; stack < sites.size(); ++stack)
+    sites[stack] = lines.site_of(trace, stack);
   std::map<std::pair<std::uint32_t, Bytes>, Level> levels;
   std::vector<Level*> changed;
   const auto level_of = [&](BlockId id) -> Level& {

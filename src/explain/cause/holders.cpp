@@ -25,6 +25,7 @@ class Groups {
 
   std::vector<Explanation::Group> first_by(Bytes Explanation::Group::*figure) const {
     std::vector<Explanation::Group> list;
+    list.reserve(groups_.size());
     for (const auto& [key, group] : groups_) list.push_back(group);
     std::ranges::stable_sort(list, std::greater{}, figure);
     list.resize(std::min(list.size(), kMostGroups));

@@ -16,10 +16,10 @@ void judge_request(const Trace& trace, Explanation& explanation,
 /// The same for a trace with no request to judge, from its peak.
 void judge_headroom(Explanation& explanation, std::optional<Bytes> capacity_bytes);
 
-/// The same for a message, whose request the explanation has. `is_exact` if that came from the
-/// user.
-void judge_message(const OomMessage& message, Explanation& explanation,
-                   std::optional<Bytes> capacity_bytes, bool is_exact);
+/// The same for a message, whose request `out` has. `is_exact` if that came from the user, as the
+/// capacity `given` does.
+void judge_message(const OomMessage& message, Explanation& out, std::optional<Bytes> given,
+                   bool is_exact);
 
 Books books_of(const OomMessage& message);
 

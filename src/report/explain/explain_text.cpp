@@ -127,6 +127,7 @@ std::string place_text(const Explanation::Oom& oom, const Explanation& of) {
 std::string outcome_text(const Explanation& of) {
   if (!of.request || of.verdict == Verdict::no_oom) return "";
   std::vector<std::string_view> names;
+  names.reserve(of.causes.size());
   for (const OomCause cause : of.causes) names.push_back(name_of(cause));
   return fmt::format("{}: {}.{}", names.size() > 1 ? "Causes" : "Cause",
                      names.empty() ? "not known" : fmt::format("{}", fmt::join(names, ", then ")),
@@ -136,6 +137,7 @@ std::string outcome_text(const Explanation& of) {
 std::vector<const Explanation::Oom*> most_telling(const std::vector<Explanation::Oom>& ooms,
                                                   std::size_t count) {
   std::vector<const Explanation::Oom*> list;
+  list.reserve(ooms.size());
   for (const Explanation::Oom& oom : ooms) list.push_back(&oom);
   std::ranges::stable_partition(list, &Explanation::Oom::survived);
   list.erase(list.begin(), list.end() - static_cast<std::ptrdiff_t>(std::min(count, list.size())));

@@ -137,7 +137,7 @@ std::optional<Figure> take_figure(std::string_view& text, bool needs_unit) {
   const long double step = std::ldexp(std::pow(10.0L, -static_cast<int>(decimals)), power);
   const long double bytes = std::stold(number) * step;
   if (bytes > kLargestSize) return std::nullopt;
-  return Figure{static_cast<Bytes>(bytes + 0.5L), static_cast<Bytes>(step / 2)};
+  return Figure{static_cast<Bytes>(std::round(bytes)), static_cast<Bytes>(step / 2)};
 }
 
 void read_figures(std::string_view text, Reading& reading) {

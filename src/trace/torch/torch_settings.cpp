@@ -50,6 +50,7 @@ std::string divisions_text(const TorchRules& rules) {
   if (std::ranges::all_of(rules.divisions, is_first))
     return is_first(0) ? "" : fmt::format("roundup_power2_divisions:{}", rules.divisions[0]);
   std::vector<std::string> entries;
+  entries.reserve(rules.divisions.size());
   for (const std::uint64_t parts : rules.divisions)
     entries.push_back(fmt::format("{}:{}", 1 << entries.size(), parts));
   return fmt::format("roundup_power2_divisions:[{}]", fmt::join(entries, ","));

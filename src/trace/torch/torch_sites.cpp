@@ -41,6 +41,7 @@ Trace::Stack Sites::describe(const std::vector<Frame>& frames) {
   for (std::size_t i = 0; i < std::min(frames.size(), kMostFrames); ++i)
     stack.frames.push_back(frames[i].site);
   stack.sets_up = std::ranges::any_of(frames, &Frame::sets_up);
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile views::reverse.
   for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
     stack.is_in_model |= frame->enters_model;
     if (frame->owner == FrameOwner::torch) continue;
