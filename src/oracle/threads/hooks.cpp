@@ -205,8 +205,8 @@ long system_call(long number, std::uint32_t* word, long command, long value, con
                  long other, long mask) {
   // Some builds of libstdc++ read their clocks so.
   if (number == SYS_clock_gettime) {
-    auto* time = reinterpret_cast<timespec*>(command);  // NOLINT(performance-no-int-to-ptr)
-    return read_clock(static_cast<clockid_t>(reinterpret_cast<std::intptr_t>(word)), time);
+    auto* into = reinterpret_cast<timespec*>(command);  // NOLINT(performance-no-int-to-ptr)
+    return read_clock(static_cast<clockid_t>(reinterpret_cast<std::intptr_t>(word)), into);
   }
   const long verb = number == SYS_futex ? static_cast<int>(command) & FUTEX_CMD_MASK : -1;
   if (verb == FUTEX_WAKE || verb == FUTEX_WAKE_BITSET) {
