@@ -64,6 +64,7 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git
       - uses: actions/checkout@v4
+      - run: ci/demo.sh && ci/release-tests.sh
       - run: ci/nightly-peers.sh
 
   # An input is named after its contents, so the shards' folders join without conflict.

@@ -199,6 +199,7 @@ Loaded load_file_or_log(const std::string& path, std::optional<int> device,
   };
   std::string bytes = read_input(path, {}, take_log);
   return naming(path, [&] {
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of std::function.
     if (const Sink sink = bytes.empty() ? Sink{} : take_log(bytes)) sink(bytes);
     MessageLog log = std::move(reader).finish();
     std::erase_if(log.messages, [&](const OomMessage& each) {

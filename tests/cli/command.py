@@ -19,8 +19,11 @@ IS_SANITIZED = b"__asan_report_load" in _COMMAND.read_bytes()
 
 # Subjects crash on purpose, and a sanitized command would take 0.1 s to symbolize each crash.
 os.environ["ASAN_OPTIONS"] = "handle_segv=0:" + os.environ.get("ASAN_OPTIONS", "")
-# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+# A background job or nohup ignores these, and so would the commands that the tests send them to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+# Of a long list of subjects, each push tries one in so many.
+STRIDE = int(os.environ.get("VMMREF_VARIANT_STRIDE", "1"))
 
 
 def has_gpu():

@@ -4,7 +4,7 @@ import os
 import subprocess
 import unittest
 
-from command import IS_SANITIZED, ROOT, CommandTest
+from command import IS_SANITIZED, ROOT, STRIDE, CommandTest
 from cuda_programs import TOOLKIT
 
 EXAMPLE = (ROOT / "examples/subjects/threaded.cpp").read_text()
@@ -170,7 +170,7 @@ class Libraries(CommandTest):
 
     @needs_release
     def test_correct_ones_are_silent(self):
-        for name, pairs in CORRECT.items():
+        for name, pairs in list(CORRECT.items())[::STRIDE]:
             with self.subTest(name):
                 report = self.json("check", self.subject(*pairs), "--seed", 1, "--programs", 300)
                 self.assertEqual(report["findings"], [])
