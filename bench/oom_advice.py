@@ -58,7 +58,9 @@ def try_job(options: argparse.Namespace, name: str) -> dict[str, Any]:
                 "tested": any(each["tested"] for each in report["advice"]),
             }
             if row["tested"]:
-                row["finished"] = run_job(options, name, Path(scratch), first["text"])
+                # A first piece that is not tested needs an edit by hand, and counts as a failure.
+                rerun = (options, name, Path(scratch), first["text"])
+                row["finished"] = first["tested"] and run_job(*rerun)
     print(*row.values(), sep="  ", flush=True)
     return row
 
