@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from command import ROOT, STRIDE, CommandTest
+from command import ROOT, CommandTest
 from variants import VARIANTS, with_variants
 
 # One mistake does two things here that no program shows together.
@@ -81,7 +81,7 @@ class Causes(CommandTest):
         self.assertRegex(places[finding["invariant"]], r"^line \d+ \([^)]*\)$")
 
     def test_each_variant(self):
-        for variant in VARIANTS[STRIDE // 2 :: STRIDE]:
+        for variant in VARIANTS:
             with self.subTest(variant.name):
                 programs = PROGRAMS.get(variant.name, 300)
                 config = f"variant:{variant.name}"

@@ -1,8 +1,6 @@
 """`check` finds each wrong allocator, and `replay` reproduces the program that it saves."""
 
-import os
-
-from command import CommandTest
+from command import STRIDE, CommandTest
 from subjects import library
 from variants import VARIANTS
 
@@ -60,5 +58,5 @@ def add_test(variant):
 
 
 # CI takes a sample under the sanitizers. test_causes.py holds all of them to the same.
-for each in VARIANTS[:: int(os.environ.get("VMMREF_VARIANT_STRIDE", "1"))]:
+for each in VARIANTS[::STRIDE]:
     add_test(each)
