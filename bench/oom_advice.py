@@ -58,9 +58,7 @@ def try_job(options: argparse.Namespace, name: str) -> dict[str, Any]:
                 "tested": any(each["tested"] for each in report["advice"]),
             }
             if row["tested"]:
-                # A first piece that is not tested needs an edit by hand, and counts as a failure.
-                rerun = (options, name, Path(scratch), first["text"])
-                row["finished"] = first["tested"] and run_job(*rerun)
+                row["finished"] = run_job(options, name, Path(scratch), first["text"])
     print(*row.values(), sep="  ", flush=True)
     return row
 

@@ -1,8 +1,11 @@
 """Jobs that run out of memory, for bench/oom_advice.py. They use only kernels that need no library,
 and never read a result, so that they run on the stand-ins as on a GPU.
 
-Usage: oom_jobs.py NAME SNAPSHOT [ADVICE]. The device should have 8 GiB; of a larger one the rest is
-taken first. ADVICE is a line of Python, which runs where its comment says, or else at the start.
+Usage: oom_jobs.py NAME SNAPSHOT [ADVICE]. The sizes are for a device of 8 GiB. On a larger one they
+are doubled as often as it allows, and the rest is taken first.
+
+ADVICE is a line of Python, which runs where its comment says, or else at the start.
+Advice to stop a neighbour, or to keep results on the host, is followed as a user would follow it.
 """
 
 import ctypes
@@ -15,18 +18,26 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from types import FrameType
 from typing import Any
 
 MIB = 1 << 20
 DEVICE_MIB = 8192
+#: Not empty once the job has been edited as the advice on growth asks. Only a sample is kept, to
+#: spare the host's memory.
+KEPT_ON_HOST: list[bool] = []
 torch: Any = importlib.import_module("torch") if __name__ == "__main__" else None
+
+
+@cache
+def scale() -> int:
+    return 1 << max(0, (int(torch.cuda.mem_get_info()[0]) // (DEVICE_MIB * MIB)).bit_length() - 1)
 
 
 def mib(size: float) -> int:
     """As a number of floats."""
-    return int(size * MIB / 4)
+    return int(size * scale() * MIB / 4)
 
 
 def model(layers: int, weights_mib: float, widening: int = 4) -> Any:
@@ -61,7 +72,8 @@ def train(batches: list[float], layers: int = 8, weights: float = 40, keep: str 
         optimizer.step()
         optimizer.zero_grad()
         if keep:
-            history.append(output.detach() if keep == "outputs" else net(batch).sum())
+            kept = output.detach() if keep == "outputs" else net(batch).sum()
+            history.append(kept.detach()[..., None][:1].cpu() if KEPT_ON_HOST else kept)
 
 
 def train_and_evaluate(train_mib: float, evaluate_mib: float) -> None:
@@ -95,6 +107,31 @@ def serve(seed: int, in_flight: int, largest_mib: float, weights_mib: float = 20
         scratch = torch.empty(mib(4 * size), device="cuda")
         running[draw.randrange(in_flight)] = weights[: mib(size)].clone()
         del scratch
+
+
+def accumulate(batches: list[float], parts: int, layers: int, recompute: bool = False) -> None:
+    net = model(layers, 30, 3)
+    optimizer = torch.optim.AdamW(net.parameters())
+    checkpoint = importlib.import_module("torch.utils.checkpoint").checkpoint_sequential
+    for index, size in enumerate(batches):
+        batch = torch.empty(mib(size), device="cuda", requires_grad=True)
+        output = checkpoint(net, 4, batch, use_reentrant=False) if recompute else net(batch)
+        output.sum().backward()
+        if index % parts == parts - 1:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def distil(batches: list[float]) -> None:
+    teacher, student = model(12, 150), model(6, 30)
+    optimizer = torch.optim.SGD(student.parameters(), momentum=0.9)
+    for size in batches:
+        batch = torch.empty(mib(size), device="cuda")
+        with torch.no_grad():
+            target = teacher(batch)
+        (student(batch) - target).square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def pin(scratch_mib: float, kept_mib: float, next_mib: float) -> None:
@@ -168,6 +205,13 @@ JOBS = {
     "one-result": Job("holes", partial(pin, 5000, 16, 6000)),
     "larger-result": Job("holes", partial(pin, 4200, 900, 4800)),
     "after-probing": Job("holes", partial(after_probing, partial(serve, 5, 10, 520))),
+    "accumulation": Job("holes", partial(accumulate, lengths(11, 20, 120, 32), 4, 10)),
+    "accumulation-rising": Job("holes", partial(accumulate, rising(40, 100, 24), 2, 12)),
+    "recomputation": Job("holes", partial(accumulate, lengths(12, 60, 230, 24), 1, 12, True)),
+    "distillation": Job("holes", partial(distil, lengths(13, 30, 140, 30))),
+    "deep": Job("holes", partial(train, lengths(14, 8, 30, 40), 36, 14)),
+    "long-outlier": Job("too-large", partial(train, [*lengths(15, 30, 70, 12), 200])),
+    "distillation-outlier": Job("too-large", partial(distil, [*lengths(16, 40, 80, 8), 230])),
     "side-stream": Job("other-stream", partial(prefetch, 1, 4000, 90)),
     "four-streams": Job("other-stream", partial(prefetch, 4, 1200, 70)),
     "loader-stream": Job("other-stream", partial(prefetch, 2, 800, 120)),
@@ -181,6 +225,7 @@ JOBS = {
     "fraction": Job("limit", partial(train, [100] * 4), fraction=0.5),
     "fraction-serving": Job("limit", partial(serve, 7, 8, 300), fraction=0.5),
     "fraction-setting": Job("limit", partial(train, [80] * 4), "per_process_memory_fraction:0.4"),
+    "fraction-distillation": Job("limit", partial(distil, lengths(17, 30, 90, 12)), fraction=0.6),
     "neighbour": Job("other-process", partial(train, [100] * 4), neighbour_mib=4000),
     "neighbour-serving": Job("other-process", partial(serve, 8, 8, 300), neighbour_mib=4500),
     "library": Job("outside-allocator", partial(train, [100] * 4), outside_mib=4000),
@@ -208,7 +253,7 @@ def take_beside(job: Job) -> Iterator[Any]:
     if size := job.outside_mib + (0 if on_gpu else job.neighbour_mib):
         address = ctypes.c_uint64()
         yield ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2(
-            ctypes.byref(address), ctypes.c_size_t(size * MIB)
+            ctypes.byref(address), ctypes.c_size_t(4 * mib(size))
         )
 
 
@@ -230,13 +275,16 @@ def main(name: str, snapshot: str, advice: str = "") -> None:
     job = JOBS[name]
     if "nvidia-smi" in advice:
         job, advice = Job(job.cause, job.run), ""
+    if advice.startswith("kept = "):
+        KEPT_ON_HOST.append(True)
+        advice = ""
     free, total = torch.cuda.mem_get_info()
-    ballast = torch.empty(max(0, free - DEVICE_MIB * MIB), dtype=torch.uint8, device="cuda")
+    ballast = torch.empty(max(0, free - 4 * mib(DEVICE_MIB)), dtype=torch.uint8, device="cuda")
     torch.empty(1, device="cuda")
     beside = list(take_beside(job))
     if job.fraction < 1:
         torch.cuda.set_per_process_memory_fraction(
-            (ballast.numel() + job.fraction * DEVICE_MIB * MIB) / total
+            (ballast.numel() + 4 * mib(job.fraction * DEVICE_MIB)) / total
         )
     torch.cuda.memory._record_memory_history(stacks="python")
     torch._C._cuda_attach_out_of_memory_observer(

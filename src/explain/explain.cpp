@@ -125,6 +125,11 @@ Explanation diagnose(const Trace& trace, const Question& question) {
       out.books = {.whole = said.whole, .process = said.process, .limit = said.limit};
     }
     judge_request(trace, out, question.capacity_bytes, !question.request_bytes);
+    out.step_peak_bytes = foresee_peak(trace, out.moment_event);
+    if (out.step_peak_bytes && out.verdict != Verdict::no_oom) {
+      out.reasons.push_back(with_sizes(
+          "Going by an earlier step, this one would have reached {} live.", *out.step_peak_bytes));
+    }
   }
   out.growth.resize(std::min(out.growth.size(), kMostGroups));
   return out;

@@ -214,6 +214,8 @@ struct Explanation {
   /// What the process could have, if that is known.
   std::optional<Bytes> capacity_bytes{};
   Bytes peak_live_bytes = 0;
+  /// What the step that failed would have gone on to hold, if an earlier step shows that.
+  std::optional<Bytes> step_peak_bytes{};
 
   /// Which moment the layout shows: "at the OOM", "at the peak" or "at the end"; and its event.
   std::string moment{};

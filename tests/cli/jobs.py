@@ -51,6 +51,11 @@ class Job:
         self.note("free_completed", block["requested_size"] / MIB, addr=block["address"])
         return segment
 
+    def release(self, segment):
+        """Frees its only block, and gives it back."""
+        self.segments.remove(self.free(segment))
+        self.note("segment_free", segment["total_size"] / MIB, addr=segment["address"])
+
     def pinned(self, size, **where):
         """A segment that is free but for its first 16 MiB."""
         segment = self.free(self.alloc(size, "job.py:1 f", within=self.segment(size, **where)))

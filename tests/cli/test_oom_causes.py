@@ -119,6 +119,39 @@ class Causes(JobTest):
             self.assertEqual((result["format"], result["other_ooms"]), ("PyTorch snapshot", []))
 
 
+class RestOfTheStep(JobTest):
+    def dying_in_layer_3_of_6(self, activation):
+        """The first step, with activations of 100 MiB, also leaves 500 MiB of state."""
+        job, model = Job(), ("net.py:2 forward", TORCH, "job.py:4 main")
+        for _ in range(8):
+            job.pinned(600)
+        held = [job.alloc(10, "job.py:3 main"), *(job.alloc(100, *model) for _ in range(6))]
+        held.append(job.alloc(50, "job.py:5 main"))
+        job.alloc(500, "job.py:6 main")
+        for segment in held[1:]:
+            job.release(segment)
+        job.alloc(activation // 10, "job.py:3 main")
+        job.release(held[0])
+        job.alloc(activation, *model)
+        job.alloc(activation, *model)
+        result = self.judged("fragmentation", ["holes"], job.oom(activation, 0, *model))
+        needed = 8 * 16 + 500 + activation // 10 + 6 * activation + 50
+        self.assertEqual(result["step_peak_bytes"], needed * MIB)
+        return result
+
+    def test_advice_that_would_only_put_the_oom_off_is_left_out(self):
+        result = self.dying_in_layer_3_of_6(2000)
+        self.assertIn("batch_size", result["advice"][0]["text"])
+        self.assertNotIn("expandable", str(result["advice"]))
+        self.assertIn("rest of the step", result["will_not_help"][0])
+
+    def test_it_stays_if_the_rest_fits(self):
+        self.assertIn("expandable", self.dying_in_layer_3_of_6(1000)["advice"][0]["text"])
+
+    def test_a_first_step_shows_nothing(self):
+        self.assertIsNone(self.explain(fragmented())["step_peak_bytes"])
+
+
 class WhichOom(JobTest):
     def test_one_that_was_caught_has_the_same_sum(self):
         self.assertIs(self.explain(fragmented())["survived"], False)
@@ -224,6 +257,16 @@ class Lines(JobTest):
             self.looping(lambda job, _: job.alloc(256), ()),
         ):
             self.assertEqual(self.judged("capacity", ["too-large"], job)["growth"], [])
+
+    def test_a_queue_that_is_still_filling_is_no_growth(self):
+        for evicts, causes in ((True, ["too-large"]), (False, ["growth"])):
+            job, queue = Job(), []
+            for step in range(14):
+                job.free(job.alloc(8, "job.py:1 f"))
+                queue.append(job.alloc(64 + step, "job.py:2 f"))
+                if evicts and step % 4 == 3:
+                    job.release(queue.pop(0))
+            self.judged("capacity", causes, job.oom(200, 0))
 
     def test_a_line_that_only_starts_a_library_is_looked_through(self):
         for outer in (

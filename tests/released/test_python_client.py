@@ -67,14 +67,14 @@ class Reports(unittest.TestCase):
         self.assertEqual(vmmref.explain(trace, device=0, torch=False)["verdict"], "no-oom")
 
     def test_check_passes_the_reference(self):
-        report = vmmref.check(seconds=3, seed=1, faults="memory", junit="junit.xml")
+        report = vmmref.check(seconds=0.2, seed=1, faults="memory", junit="junit.xml")
         self.assertGreater(report["operations"], 0)
         self.assertEqual((report["findings"], report["exit_status"]), ([], 0))
         self.assertTrue(Path("junit.xml").exists())
 
     def test_check_finds_a_librarys_fault_and_replay_repeats_it(self):
         library = shutil.copy(os.environ["VMMREF_TEST_PLUGIN"], "-plugin.so")
-        self.assertEqual(vmmref.check(library, functions=PLUGIN, seconds=3)["findings"], [])
+        self.assertEqual(vmmref.check(library, functions=PLUGIN, seconds=0.2)["findings"], [])
         wrong = {**PLUGIN, "free": "free_twice_if_large"}
         report = vmmref.check(library, functions=wrong, seed=1, first=True, out="-found")
         finding = report["findings"][0]

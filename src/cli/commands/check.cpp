@@ -20,8 +20,9 @@ constexpr double kDefaultSeconds = 10;
 /// When the time is up, a finding gets this much more to be shrunk, and this much in all.
 constexpr double kShrinkingSeconds = 4;
 constexpr double kAllowanceSeconds = 16;
-/// Fewer say too little for a pass.
+/// Fewer say too little for a pass, so a shorter search goes on for them, up to this time.
 constexpr std::uint64_t kLeastPrograms = 32;
+constexpr double kLeastProgramsSeconds = 4;
 
 FaultSet fault_set(const CheckArguments& arguments, const OpenSubject& subject) {
   const std::string word = arguments.faults.value_or(subject.faults);
@@ -189,7 +190,10 @@ int check(const CheckArguments& arguments) {
       progress.show(fmt::format("{:.0f} s: {} programs, {} findings", progress.seconds(),
                                 so_far.programs, so_far.findings.size()));
     }
-    return interrupted() == 0 && progress.seconds() < seconds &&
+    const bool lacks_programs = seconds > 0 && !arguments.sweep && check.new_findings() == 0 &&
+                                check.scope.judged_programs() < kLeastPrograms;
+    return interrupted() == 0 &&
+           progress.seconds() < std::max(seconds, lacks_programs ? kLeastProgramsSeconds : 0) &&
            so_far.programs < arguments.programs.value_or(UINT64_MAX) &&
            !(arguments.first && check.new_findings() != 0);
   };

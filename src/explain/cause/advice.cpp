@@ -122,7 +122,8 @@ class Adviser {
     const Bytes needed = out_.request.value().live_bytes + out_.request.value().request_bytes;
     const bool has_tested = std::ranges::any_of(out_.advice, &Explanation::Advice::tested);
     if (out_.verdict == Verdict::fragmentation && !leaks &&
-        (out_.advice.empty() || (!has_tested && needed > capacity_ - capacity_ / 50)))
+        (out_.advice.empty() ||
+         (!has_tested && (outgrows(capacity_) || needed > capacity_ - capacity_ / 50))))
       remedy(OomCause::too_large);
     // Of messages, only BFC's dump shows the blocks.
     const bool shows_little = trace_ == nullptr
@@ -135,6 +136,11 @@ class Adviser {
 
  private:
   bool has(OomCause cause) const { return std::ranges::count(out_.causes, cause) != 0; }
+  /// Even expandable segments need about 1% more than is live.
+  bool outgrows(Bytes capacity) const {
+    return (out_.capacity_bytes || capacity > capacity_) &&
+           out_.step_peak_bytes > capacity - capacity / 100;
+  }
   bool is_expandable() const { return settings_.find(kExpandableOn) != std::string::npos; }
 
   void add(std::string_view text, std::string why, bool tested = false) {
@@ -142,9 +148,10 @@ class Adviser {
       out_.advice.push_back({std::string(text), std::move(why), tested});
   }
 
-  /// Left out if it is tried and fails, or if it cannot be tried and is only a long shot.
+  /// Left out if the rest of the step would not fit, if it is tried and fails, or if it cannot be
+  /// tried and is only a long shot.
   bool offer(std::string_view text, std::string why, const Rerun& rerun, bool is_likely) {
-    const bool helps = fits_ ? fits_(rerun) : is_likely;
+    const bool helps = !outgrows(rerun.capacity_bytes) && (fits_ ? fits_(rerun) : is_likely);
     if (helps) add(text, std::move(why), static_cast<bool>(fits_));
     return helps;
   }
@@ -324,6 +331,8 @@ class Adviser {
       say("no allocator could have made room");
     } else if (leaks) {
       say("the job would grow into what it saves");
+    } else if (outgrows(capacity_)) {
+      say("the rest of the step would have run out all the same");
     } else if (expanding_fails_) {
       say("the trace was replayed with it, and still ran out");
     }

@@ -73,6 +73,8 @@ struct Level {
   Bytes now = 0, lowest_in_step = 0;
   /// The lowest of each step, where that differs from the step before.
   std::vector<Point> points{};
+  /// Blocks that were freed two steps or more after their own, as those of a queue are.
+  std::size_t evictions = 0;
   bool is_listed = false;
 
   void end_step(std::size_t step) {
@@ -96,8 +98,9 @@ std::optional<Explanation::Growth> growth_of(const Level& level, std::size_t ste
     peak = std::max(peak, point.bytes);
     floor.push_back(point);
   }
-  // Sizes that merely vary give a floor of a few rises too.
-  if (floor.size() < kFewestSteps + std::min<std::size_t>(4 * falls, 12) ||
+  // Sizes that merely vary, and a queue that is still filling, give a floor of a few rises too.
+  if (floor.size() <
+          kFewestSteps + std::min<std::size_t>(4 * std::max(falls, level.evictions), 12) ||
       floor.back().bytes <= 2 * earlier_peak)
     return std::nullopt;
   const std::size_t first = floor[1].step - 1, count = steps - 1 - first;
@@ -140,6 +143,7 @@ std::vector<Explanation::Growth> find_growth(const Trace& trace, const Lines& li
   for (BlockId id = 0; id < trace.initial_blocks; ++id) count(id, true);
   std::size_t step = 0, signs_of_work = 0;
   Bytes freed_bytes = 0;
+  std::vector<std::size_t> born(trace.blocks.size());
   const auto end_step = [&] {
     for (Level* level : changed) level->end_step(step);
     std::erase_if(changed, [](const Level* level) { return !level->is_listed; });
@@ -150,12 +154,14 @@ std::vector<Explanation::Growth> find_growth(const Trace& trace, const Lines& li
     const auto [kind, index] = trace.events[i];
     if (kind == Happening::alloc || kind == Happening::free) count(index, kind == Happening::alloc);
     if (step != 0 && kind == Happening::alloc) {
+      born[index] = step;
       const Trace::Stack& stack = trace.stacks[trace.blocks[index].stack];
       signs_of_work += stack.is_in_model && !stack.sets_up ? 1 : 0;
     }
     if (kind != Happening::free || step == 0) continue;
     ++signs_of_work;
     freed_bytes += trace.blocks[index].bytes;
+    level_of(index).evictions += born[index] != 0 && born[index] + 2 <= step ? 1 : 0;
   }
   end_step();
   // A loop that frees nothing and runs no model fills a list, as with the caches of each layer.

@@ -1,4 +1,4 @@
-// Which source lines hold the memory.
+// Which source lines hold the memory, and where it is heading.
 #pragma once
 
 #include <set>
@@ -30,6 +30,10 @@ void find_holders(const Trace& trace, const Lines& lines, Explanation& explanati
 /// The groups that hold more at each step of the job's loop, up to that event. The most first.
 std::vector<Explanation::Growth> find_growth(const Trace& trace, const Lines& lines,
                                              std::size_t end);
+
+/// The most that would have been live in the rest of the step that the failure at that event cut
+/// short. It is an estimate. Unset if no earlier step shows a need for more.
+std::optional<Bytes> foresee_peak(const Trace& trace, std::size_t failure);
 
 /// The groups that changed most. Each trace is taken at the OOM that ended it, or else at its end.
 std::vector<Explanation::Change> find_difference(const Trace& before, const Trace& after);

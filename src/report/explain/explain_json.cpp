@@ -72,6 +72,7 @@ std::string explain_json(const Explanation& explanation) {
                {"request", of.request ? oom_json(*of.request) : Json()},
                {"other_ooms", list_of(of.other_ooms, oom_json)},
                {"capacity_bytes", or_null(of.capacity_bytes)},
+               {"step_peak_bytes", or_null(of.step_peak_bytes)},
                {"peak_requested_bytes", null_unless(of.has_trace, of.peak_live_bytes)},
                {"moment", of.moment},
                {"live_bytes", or_null(books.live)},
