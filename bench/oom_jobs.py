@@ -115,7 +115,7 @@ def accumulate(batches: list[float], parts: int, layers: int, recompute: bool = 
     checkpoint = importlib.import_module("torch.utils.checkpoint").checkpoint_sequential
     for index, size in enumerate(batches):
         batch = torch.empty(mib(size), device="cuda", requires_grad=True)
-        output = checkpoint(net, 4, batch, use_reentrant=False) if recompute else net(batch)
+        output = checkpoint(net, 4, batch, use_reentrant=True) if recompute else net(batch)
         output.sum().backward()
         if index % parts == parts - 1:
             optimizer.step()
@@ -205,9 +205,9 @@ JOBS = {
     "one-result": Job("holes", partial(pin, 5000, 16, 6000)),
     "larger-result": Job("holes", partial(pin, 4200, 900, 4800)),
     "after-probing": Job("holes", partial(after_probing, partial(serve, 5, 10, 520))),
-    "accumulation": Job("holes", partial(accumulate, lengths(11, 20, 120, 32), 4, 10)),
-    "accumulation-rising": Job("holes", partial(accumulate, rising(40, 100, 24), 2, 12)),
-    "recomputation": Job("holes", partial(accumulate, lengths(12, 60, 230, 24), 1, 12, True)),
+    "accumulation": Job("holes", partial(accumulate, lengths(11, 20, 140, 32), 4, 10)),
+    "accumulation-rising": Job("holes", partial(accumulate, rising(40, 114, 24), 2, 12)),
+    "recomputation": Job("holes", partial(accumulate, lengths(12, 60, 270, 24), 1, 12, True)),
     "distillation": Job("holes", partial(distil, lengths(13, 30, 140, 30))),
     "deep": Job("holes", partial(train, lengths(14, 8, 30, 40), 36, 14)),
     "long-outlier": Job("too-large", partial(train, [*lengths(15, 30, 70, 12), 200])),
