@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -209,7 +210,7 @@ JOBS = {
     "accumulation-rising": Job("holes", partial(accumulate, rising(40, 114, 24), 2, 12)),
     "recomputation": Job("holes", partial(accumulate, lengths(12, 60, 270, 24), 1, 12, True)),
     "distillation": Job("holes", partial(distil, lengths(13, 30, 140, 30))),
-    "deep": Job("holes", partial(train, lengths(14, 8, 30, 40), 36, 14)),
+    "deep": Job("holes", partial(train, lengths(14, 8, 33, 40), 36, 14)),
     "long-outlier": Job("too-large", partial(train, [*lengths(15, 30, 70, 12), 200])),
     "distillation-outlier": Job("too-large", partial(distil, [*lengths(16, 40, 80, 8), 230])),
     "side-stream": Job("other-stream", partial(prefetch, 1, 4000, 90)),
@@ -272,6 +273,8 @@ def follow(advice: str) -> None:
 
 
 def main(name: str, snapshot: str, advice: str = "") -> None:
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
+    snapshot_on_oom = importlib.import_module("vmmref").snapshot_on_oom
     job = JOBS[name]
     if "nvidia-smi" in advice:
         job, advice = Job(job.cause, job.run), ""
@@ -286,12 +289,9 @@ def main(name: str, snapshot: str, advice: str = "") -> None:
         torch.cuda.set_per_process_memory_fraction(
             (ballast.numel() + 4 * mib(job.fraction * DEVICE_MIB)) / total
         )
-    torch.cuda.memory._record_memory_history(stacks="python")
-    torch._C._cuda_attach_out_of_memory_observer(
-        lambda *_: torch.cuda.memory._dump_snapshot(snapshot)
-    )
-    follow(advice)
-    job.run()
+    with snapshot_on_oom(snapshot):
+        follow(advice)
+        job.run()
     print("finished, beside", len(beside))
 
 
