@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "oracle/run/runner.h"
+#include "oracle/judge/runner.h"
 
 namespace vmmref {
 

@@ -1,8 +1,8 @@
 // Laws that are stated here afresh, in a few lines each, and do not lean on the runner's checkers.
 #include <set>
 
+#include "oracle/judge/runner.h"
 #include "oracle/reference_subject.h"
-#include "oracle/run/runner.h"
 #include "program/binary/binary.h"
 #include "properties.h"
 

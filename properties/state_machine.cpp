@@ -3,8 +3,8 @@
 // sequence well formed as it is generated and shrunk.
 #include <rapidcheck/state.h>
 
+#include "oracle/judge/runner.h"
 #include "oracle/reference_subject.h"
-#include "oracle/run/runner.h"
 #include "properties.h"
 
 namespace vmmref {

@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "harness.h"
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 #include "program/binary/binary.h"
 
 namespace vmmref::fuzz {

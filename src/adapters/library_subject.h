@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 
 namespace vmmref {
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "explain/explanation.h"
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 #include "trace/message/oom_message.h"
 #include "trace/trace.h"
 

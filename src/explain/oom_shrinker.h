@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "explain/explanation.h"
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 
 namespace vmmref {
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 
 namespace vmmref::feedback {
 

@@ -2,9 +2,9 @@
 
 #include <ostream>
 
+#include "oracle/judge/execute.h"
 #include "oracle/monitors/inside/inside.h"
 #include "oracle/reference_subject.h"
-#include "oracle/run/execute.h"
 #include "vmmref/text.h"
 
 namespace vmmref::oracle {

@@ -8,8 +8,8 @@ ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ROOT / "src"
 
 
-def layers():
-    table = (ROOT / "docs/architecture.md").read_text().split("| Folder in `src/`")[1]
+def layers(folder="src/"):
+    table = (ROOT / "docs/architecture.md").read_text().split(f"| Folder in `{folder}`")[1]
     rows = table.split("\n\n")[0].splitlines()[2:]
     return [name for row in rows for name in re.findall(r"`(\w+)/`", row.split("|")[1])]
 
@@ -27,6 +27,14 @@ class Layers(unittest.TestCase):
         for place, layer in enumerate(order):
             for file, name in includes(SOURCES / layer):
                 self.assertNotIn(name.split("/")[0], order[place + 1 :], f"{file} includes {name}")
+
+    def test_the_folders_of_the_oracle_are_layers_too(self):
+        oracle, order = SOURCES / "oracle", layers("src/oracle/")
+        self.assertCountEqual(order, [path.name for path in oracle.iterdir() if path.is_dir()])
+        for place, layer in enumerate(order):
+            below = tuple(f"oracle/{each}/" for each in order[place + 1 :])
+            for file, name in includes(oracle / layer):
+                self.assertFalse(name.startswith(below), f"{file} includes {name}")
 
     def test_the_allocator_knows_only_the_driver_interface_and_the_standard_library(self):
         public = "allocator|config|driver|fault|oom_report|snapshot|stats|status|text"

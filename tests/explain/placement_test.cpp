@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 #include "program/generate/generator.h"
 
 namespace vmmref {

@@ -1,6 +1,6 @@
 // The outside checks of the blocks that a subject gives out, and of the calls that fail.
+#include "oracle/judge/runner.h"
 #include "oracle/quirks.h"
-#include "oracle/run/runner.h"
 
 namespace vmmref {
 namespace {

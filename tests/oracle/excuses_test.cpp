@@ -1,6 +1,6 @@
 // What a subject may keep because a call failed: that resource, and no other.
+#include "oracle/judge/runner.h"
 #include "oracle/quirks.h"
-#include "oracle/run/runner.h"
 
 namespace vmmref {
 namespace {

@@ -1,6 +1,6 @@
 // Each inside checker is seen to fire.
+#include "oracle/judge/runner.h"
 #include "oracle/quirks.h"
-#include "oracle/run/runner.h"
 
 namespace vmmref {
 namespace {

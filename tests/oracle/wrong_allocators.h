@@ -6,8 +6,8 @@
 #include <sstream>
 
 #include "driver/forwarding_driver.h"
+#include "oracle/judge/execute.h"
 #include "oracle/reference_subject.h"
-#include "oracle/run/execute.h"
 
 namespace vmmref {
 

@@ -6,8 +6,8 @@
 #include <random>
 #include <thread>
 
+#include "oracle/judge/runner.h"
 #include "oracle/reference_subject.h"
-#include "oracle/run/runner.h"
 #include "program/generate/generator.h"
 #include "support/settings.h"
 #include "trace/load.h"

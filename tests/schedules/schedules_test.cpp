@@ -1,7 +1,7 @@
 // The reference under the scheduler, where `check` cannot see a fault or would seldom meet it.
 #include <gtest/gtest.h>
 
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 #include "oracle/search/shrinker.h"
 #include "oracle/threads/scheduler.h"
 #include "vmmref/allocator.h"

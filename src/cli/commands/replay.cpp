@@ -1,7 +1,7 @@
 #include "cli/commands/subjects.h"
 #include "cli/commands/support.h"
+#include "oracle/judge/runner.h"
 #include "oracle/reference_subject.h"
-#include "oracle/run/runner.h"
 #include "report/replay_report.h"
 #include "vmmref/cuda_driver.h"
 #include "vmmref/recorder.h"

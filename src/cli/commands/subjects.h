@@ -5,7 +5,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/support.h"
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 #include "trace/load.h"
 
 namespace vmmref::cli {

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "oracle/run/execute.h"
+#include "oracle/run/options.h"
 
 namespace vmmref {
 

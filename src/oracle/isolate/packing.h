@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "oracle/run/execute.h"
+#include "oracle/run/options.h"
 
 namespace vmmref {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "oracle/monitors/excuses.h"
-#include "oracle/run/execute.h"
+#include "oracle/run/options.h"
 #include "program/operations.h"
 #include "vmmref/block_checks.h"
 
@@ -129,6 +129,14 @@ struct MonitorRow {
 std::span<const MonitorRow> monitor_rows();
 /// Those of the monitors, and of the operations.
 std::vector<Need> all_needs();
+
+/// Each makes a violation of the first doubt, refusal, pick or rivalry that other runs bear out.
+using RunTwin = std::function<RunResult(const Program&)>;
+void settle_doubts(const Program& program, RunResult& result, const RunTwin& execute);
+void settle_waste(const Program& program, RunResult& result, const RunTwin& execute,
+                  const Executor& reference);
+void settle_picks(const Program& program, RunResult& result, const RunTwin& execute);
+void settle_rivalries(const Program& program, RunResult& result, const RunTwin& execute);
 
 /// As in Violation.
 struct Charge {

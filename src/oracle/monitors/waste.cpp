@@ -2,7 +2,6 @@
 // rounded up to the subject's smallest growth, are under 1/R of the device, and the reference
 // serves it.
 #include "oracle/monitors/monitor.h"
-#include "oracle/reference_subject.h"
 #include "program/operations.h"
 #include "vmmref/text.h"
 
@@ -14,7 +13,8 @@ bool is_under_share(Bytes live, Bytes request, Bytes room, double max_waste) {
          static_cast<double>(room);
 }
 
-bool reference_serves_last(Program twin, const Violation& where, const RunResult& theirs) {
+bool reference_serves_last(Program twin, const Violation& where, const RunResult& theirs,
+                           const Executor& reference) {
   // What the subject never had to hold must not be in the reference's way.
   for (const std::size_t index : theirs.oom_ops) {
     if (index < where.op_index || (index == where.op_index && where.added_op() != nullptr))
@@ -24,8 +24,8 @@ bool reference_serves_last(Program twin, const Violation& where, const RunResult
   std::ranges::replace_if(twin.ops, is_fault, op::Heal{});
   twin.config.clear();
   twin.claims = {};
-  const RunResult ours = in_process(reference_subject())(
-      twin, {.thorough = false, .close = false, .checked_ops = SIZE_MAX});
+  const RunResult ours =
+      reference(twin, {.thorough = false, .close = false, .checked_ops = SIZE_MAX});
   return !ours.stopped && ours.errors == 0 &&
          (ours.oom_ops.empty() || ours.oom_ops.back() + 1 != twin.ops.size());
 }
@@ -82,14 +82,15 @@ std::unique_ptr<Monitor> watch_waste(Watched& run, Invariant invariant) {
   return std::make_unique<WasteMonitor>(run, invariant);
 }
 
-void settle_waste(const Program& program, RunResult& result, const RunTwin& execute) {
+void settle_waste(const Program& program, RunResult& result, const RunTwin& execute,
+                  const Executor& reference) {
   if (result.refusals.empty()) return;
   const Bytes growth = smallest_growth(program, execute);
   if (growth == 0) return;
   const auto rounded = [&](Bytes bytes) { return (bytes + growth - 1) / growth * growth; };
   for (const auto& [where, request, live, room] : std::exchange(result.refusals, {})) {
     if (!is_under_share(rounded(live), rounded(request), room, result.claims.max_waste) ||
-        !reference_serves_last(program, where, result))
+        !reference_serves_last(program, where, result, reference))
       continue;
     Violation violation = where;
     violation.invariant = Invariant::waste;

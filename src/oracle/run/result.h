@@ -52,6 +52,19 @@ struct Violation {
   }
 };
 
+/// The program up to the violation, with the added operations written in.
+inline Program expanded(const Program& program, const Violation& violation) {
+  Program whole = program;
+  whole.ops.clear();
+  auto added = violation.added.begin();
+  for (std::size_t i = 0; i <= violation.op_index; ++i) {
+    if (i < program.ops.size()) whole.ops.push_back(program.ops[i]);
+    for (; added != violation.added.end() && added->op_index == i; ++added)
+      whole.ops.push_back(added->op);
+  }
+  return whole;
+}
+
 /// A request that failed with nothing live. Whether it had to takes a run on a fresh subject.
 struct Doubt {
   Violation where;

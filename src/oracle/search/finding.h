@@ -1,7 +1,7 @@
 // A violation as it is reported: reduced to what it needs, and named by that.
 #pragma once
 
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 #include "oracle/search/diagnosis.h"
 
 namespace vmmref {

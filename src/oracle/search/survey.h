@@ -1,7 +1,7 @@
 // A first look at somebody else's allocator, before programs are generated for it.
 #pragma once
 
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 #include "program/generate/profile.h"
 
 namespace vmmref {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 #include "program/generate/profile.h"
 
 namespace vmmref {

@@ -1,10 +1,9 @@
-// Running a whole program.
+// What is asked of a run.
 #pragma once
 
 #include <chrono>
 
 #include "oracle/run/result.h"
-#include "oracle/run/step.h"
 
 namespace vmmref {
 
@@ -68,28 +67,5 @@ inline std::chrono::milliseconds patience_for(const Program& program,
 
 /// Runs a program once, on a fresh subject.
 using Executor = std::function<RunResult(const Program&, const RunOptions&)>;
-
-Executor in_process(SubjectFactory factory);
-
-/// The program up to the violation, with the added operations written in.
-Program expanded(const Program& program, const Violation& violation);
-
-/// Each makes a violation of the first doubt, refusal, pick or rivalry that other runs bear out.
-using RunTwin = std::function<RunResult(const Program&)>;
-void settle_doubts(const Program& program, RunResult& result, const RunTwin& execute);
-void settle_waste(const Program& program, RunResult& result, const RunTwin& execute);
-void settle_picks(const Program& program, RunResult& result, const RunTwin& execute);
-
-void settle_rivalries(const Program& program, RunResult& result, const RunTwin& execute);
-
-/// Runs the program, and settles its doubts.
-RunResult run_once(const Program& program, const Executor& execute, const RunOptions& options);
-
-/// Also makes each inquiry that is asked for, in a run of its own, and judges `expect violation`.
-RunResult run_program(const Program& program, const Executor& execute,
-                      const RunOptions& options = {});
-
-/// The same for the reference, in this process.
-RunResult run_program(const Program& program, const RunOptions& options = {});
 
 }  // namespace vmmref

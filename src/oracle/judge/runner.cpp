@@ -1,4 +1,4 @@
-#include "oracle/run/runner.h"
+#include "oracle/judge/runner.h"
 
 #include "program/operations.h"
 

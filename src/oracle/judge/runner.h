@@ -1,8 +1,8 @@
 // The one runner. Properties, fuzzers, sweeps, `replay` and `check` are thin callers of it.
 #pragma once
 
+#include "oracle/judge/execute.h"
 #include "oracle/monitors/inside/inside.h"
-#include "oracle/run/execute.h"
 #include "oracle/run/team.h"
 
 namespace vmmref {

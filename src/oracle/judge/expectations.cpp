@@ -1,5 +1,5 @@
 // Judges a program's `expect` lines.
-#include "oracle/run/runner.h"
+#include "oracle/judge/runner.h"
 #include "program/words.h"
 #include "vmmref/text.h"
 

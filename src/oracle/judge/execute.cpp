@@ -1,7 +1,7 @@
-#include "oracle/run/execute.h"
+#include "oracle/judge/execute.h"
 
+#include "oracle/judge/runner.h"
 #include "oracle/reference_subject.h"
-#include "oracle/run/runner.h"
 
 namespace vmmref {
 
@@ -14,18 +14,6 @@ Executor in_process(SubjectFactory factory) {
   };
 }
 
-Program expanded(const Program& program, const Violation& violation) {
-  Program whole = program;
-  whole.ops.clear();
-  auto added = violation.added.begin();
-  for (std::size_t i = 0; i <= violation.op_index; ++i) {
-    if (i < program.ops.size()) whole.ops.push_back(program.ops[i]);
-    for (; added != violation.added.end() && added->op_index == i; ++added)
-      whole.ops.push_back(added->op);
-  }
-  return whole;
-}
-
 RunResult run_once(const Program& program, const Executor& execute, const RunOptions& options) {
   RunResult result = execute(program, options);
   RunOptions aside{.thorough = false, .gpu = options.gpu, .close = false};
@@ -33,8 +21,10 @@ RunResult run_once(const Program& program, const Executor& execute, const RunOpt
   aside.reuse_process = options.reuse_process;
   aside.give_up = options.give_up;
   const RunTwin run_twin = [&](const Program& twin) { return execute(twin, aside); };
-  for (const auto settle : {settle_doubts, settle_waste, settle_picks, settle_rivalries})
-    settle(program, result, run_twin);
+  settle_doubts(program, result, run_twin);
+  settle_waste(program, result, run_twin, in_process(reference_subject()));
+  settle_picks(program, result, run_twin);
+  settle_rivalries(program, result, run_twin);
   return result;
 }
 
