@@ -3,7 +3,7 @@
 #include "report/check_report.h"
 #include "report/comparison.h"
 #include "report/replay_report.h"
-#include "report/sweep_report.h"
+#include "report/run_report.h"
 
 namespace vmmref {
 namespace {
@@ -107,14 +107,14 @@ std::string sweep_json(const CommandSweep& sweep) {
   Json groups = Json::array();
   for (const CommandSweep::Group& group : sweep.groups) {
     Json faults = Json::array();
-    for (const ProcessFault& armed : group.faults) faults.push_back(sweep.flag_of(armed));
+    for (const ProcessFault& armed : group.faults) faults.push_back(flag_of(sweep, armed));
     groups.push_back({{"cause", group.cause},
                       {"outcome", group.outcome},
                       {"finding", group.is_finding},
                       {"details", group.details},
                       {"stack", frames_json(group.stack)},
                       {"faults", faults},
-                      {"rerun", sweep.rerun(group.faults[0])}});
+                      {"rerun", rerun(sweep, group.faults[0])}});
   }
   const std::string shortfall = sweep.shortfall();
   return dump({{"passed", !sweep.failed() && shortfall.empty()},

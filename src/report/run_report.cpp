@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "oracle/run/unmodelled.h"
 #include "program/text_file.h"
 #include "vmmref/text.h"
 
@@ -71,31 +70,8 @@ std::string verdict_lines(const RunReport& report) {
 
 }  // namespace
 
-bool RunReport::has_fired(const ProcessFault& armed) const {
-  for (std::size_t process = 1; process <= calls.size(); ++process) {
-    const bool is_meant = armed.process == 0 || armed.process == process;
-    if (is_meant && calls[process - 1][armed.fault.call] >= armed.fault.nth) return true;
-  }
-  return false;
-}
-
-bool RunReport::has_foreign_runtime() const {
-  return std::ranges::any_of(
-      unmodelled, [](const auto& each) { return each.first.starts_with(kForeignRuntime); });
-}
-
 std::string fault_flag(const Fault& fault) {
   return fmt::format("{}:{}{}", name_of(fault.call), fault.nth, fault.persistent ? "+" : "");
-}
-
-std::string ledger_text(const Ledger& held) {
-  std::vector<std::string> parts;
-  if (held.held_bytes != 0) parts.push_back(rounded_size_text(held.held_bytes) + " of memory");
-  if (held.address_bytes != 0) {
-    parts.push_back(rounded_size_text(held.address_bytes) + " of reserved addresses");
-  }
-  if (held.events != 0) parts.push_back(counted(held.events, "event"));
-  return fmt::format("{}", fmt::join(parts, ", "));
 }
 
 std::vector<std::string> judged_checks(const RunReport& report) {

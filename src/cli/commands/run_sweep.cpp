@@ -5,7 +5,6 @@
 #include "adapters/symbolizer.h"
 #include "cli/commands/launcher.h"
 #include "cli/commands/support.h"
-#include "report/sweep_report.h"
 
 namespace vmmref::cli {
 namespace {
