@@ -4,7 +4,6 @@
 
 #include "adapters/symbolizer.h"
 #include "cli/commands/subjects.h"
-#include "cli/commands/support.h"
 #include "oracle/search/accepted.h"
 #include "oracle/search/campaign.h"
 #include "oracle/search/survey.h"

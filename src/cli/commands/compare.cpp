@@ -2,7 +2,6 @@
 
 #include "adapters/installed/peers.h"
 #include "cli/commands/subjects.h"
-#include "cli/commands/support.h"
 #include "report/comparison.h"
 
 namespace vmmref::cli {

@@ -3,7 +3,6 @@
 
 #include "adapters/installed/peers.h"
 #include "cli/commands/subjects.h"
-#include "cli/commands/support.h"
 #include "explain/job_files.h"
 #include "report/explain/explain_report.h"
 #include "vmmref/text.h"

@@ -9,7 +9,6 @@
 #include "adapters/subprocess.h"
 #include "adapters/support_folder.h"
 #include "cli/commands/record_folder.h"
-#include "cli/commands/support.h"
 #include "driver/cuda/api.h"
 #include "shim/run_record.h"
 

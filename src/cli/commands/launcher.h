@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cli/commands/commands.h"
+#include "cli/commands/arguments.h"
 #include "report/run_report.h"
 
 namespace vmmref::cli {

@@ -1,5 +1,4 @@
 #include "cli/commands/subjects.h"
-#include "cli/commands/support.h"
 #include "report/regression_test.h"
 #include "vmmref/text.h"
 

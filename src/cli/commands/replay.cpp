@@ -1,5 +1,4 @@
 #include "cli/commands/subjects.h"
-#include "cli/commands/support.h"
 #include "oracle/judge/runner.h"
 #include "oracle/reference_subject.h"
 #include "report/replay_report.h"

@@ -1,6 +1,5 @@
 // `vmmref run`: somebody's own program, on the stand-ins or on a GPU.
 #include "cli/commands/launcher.h"
-#include "cli/commands/support.h"
 #include "shim/run_record.h"
 
 namespace vmmref::cli {

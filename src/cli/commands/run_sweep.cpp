@@ -4,7 +4,7 @@
 
 #include "adapters/symbolizer.h"
 #include "cli/commands/launcher.h"
-#include "cli/commands/support.h"
+#include "cli/commands/terminal.h"
 
 namespace vmmref::cli {
 namespace {

@@ -1,5 +1,4 @@
 #include "cli/commands/subjects.h"
-#include "cli/commands/support.h"
 #include "explain/explain.h"
 #include "explain/oom_shrinker.h"
 #include "explain/torch_start.h"

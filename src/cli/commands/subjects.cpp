@@ -9,7 +9,6 @@
 #include "adapters/python_module.h"
 #include "adapters/sanitizers.h"
 #include "adapters/support_folder.h"
-#include "cli/commands/support.h"
 #include "driver/cuda/api.h"
 #include "explain/explain.h"
 #include "explain/torch_start.h"

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "cli/commands/commands.h"
-#include "cli/commands/support.h"
+#include "cli/commands/arguments.h"
+#include "cli/commands/terminal.h"
 #include "oracle/judge/execute.h"
 #include "trace/load.h"
 
