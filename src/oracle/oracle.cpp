@@ -18,8 +18,7 @@ Problem problem_at(const Program& program, std::size_t op_index, std::string_vie
 
 void add_once(Outcome& outcome, Invariant invariant, const std::string& message) {
   outcome.passed = false;
-  const auto same = [&](const Problem& known) { return known.invariant == name_of(invariant); };
-  if (std::any_of(outcome.violations.begin(), outcome.violations.end(), same)) return;
+  if (std::ranges::count(outcome.violations, name_of(invariant), &Problem::invariant) != 0) return;
   outcome.violations.push_back({std::string(name_of(invariant)), message});
 }
 

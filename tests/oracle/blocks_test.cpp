@@ -78,7 +78,7 @@ TEST(AccessibleMonitor, WorkThatCannotBeQueuedIsAViolationUnlessANoteSaysWhy) {
   const auto row = std::find_if(rows.begin(), rows.end(), [](const MonitorRow& each) {
     return each.invariant == Invariant::accessible;
   });
-  const auto monitor = std::get<MakeMonitor*>(row->monitor)(watched, row->invariant);
+  const auto monitor = std::get<MakeMonitor>(row->monitor)(watched, row->invariant);
 
   Step step{.status = {Status::Code::driver_error, "refused"}};
   EXPECT_THROW(monitor->worked(step), Violation);

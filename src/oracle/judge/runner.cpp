@@ -43,7 +43,7 @@ Runner::Runner(const Program& program, const SubjectFactory& factory, RunOptions
   result_.seen_inside = app_.traits.config.has_value();
   monitors_.reserve(rows_.size());
   for (const MonitorRow& row : rows_) {
-    const auto* make = std::get_if<MakeMonitor*>(&row.monitor);
+    const auto* make = std::get_if<MakeMonitor>(&row.monitor);
     monitors_.push_back(make != nullptr ? (*make)(watched_, row.invariant) : nullptr);
   }
   if (result_.seen_inside) return;

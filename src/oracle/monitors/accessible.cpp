@@ -19,9 +19,7 @@ struct AccessibleMonitor final : Monitor {
   }
 };
 
-std::unique_ptr<Monitor> watch_accessible(Watched& run, Invariant invariant) {
-  return std::make_unique<AccessibleMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_accessible = make_monitor<AccessibleMonitor>;
 
 void require_accessible(const Owned& block, const MockDriver& mock) {
   const auto [bytes, stream, device] = block.request;

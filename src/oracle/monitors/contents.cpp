@@ -26,9 +26,7 @@ struct ContentsMonitor final : Monitor {
   }
 };
 
-std::unique_ptr<Monitor> watch_contents(Watched& run, Invariant invariant) {
-  return std::make_unique<ContentsMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_contents = make_monitor<ContentsMonitor>;
 
 void require_contents(const Owned& block, const MockDriver& mock) {
   if (block.tag == Tag{} || block.is_asleep || block.is_afloat) return;

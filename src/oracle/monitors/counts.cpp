@@ -6,6 +6,7 @@ namespace vmmref {
 
 struct CountsMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return on.app.traits.has_full_stats; }
 
   struct Device {
     Stats stats{};
@@ -65,8 +66,6 @@ struct CountsMonitor final : Monitor {
   std::vector<Device> devices_ = std::vector<Device>(app.devices.size());
 };
 
-std::unique_ptr<Monitor> watch_counts(Watched& run, Invariant invariant) {
-  return run.app.traits.has_full_stats ? std::make_unique<CountsMonitor>(run, invariant) : nullptr;
-}
+extern const MakeMonitor watch_counts = make_monitor<CountsMonitor>;
 
 }  // namespace vmmref

@@ -6,6 +6,10 @@ namespace vmmref {
 
 struct DeterministicMonitor final : Monitor {
   using Monitor::Monitor;
+  /// An inquiry would make the run differ from its twin, and so may a schedule.
+  static bool is_for(const Watched& on) {
+    return on.app.traits.claims.deterministic && !on.options.inquiry && !on.app.is_threaded;
+  }
 
   void after(const Step& step) override {
     for (const CallRecord& call : step.calls) {
@@ -31,12 +35,7 @@ struct DeterministicMonitor final : Monitor {
   std::uint64_t driver_refusals_ = 0;
 };
 
-std::unique_ptr<Monitor> watch_deterministic(Watched& run, Invariant invariant) {
-  // An inquiry would make the run differ from its twin, and so may a schedule.
-  if (!run.app.traits.claims.deterministic || run.options.inquiry || run.app.is_threaded)
-    return nullptr;
-  return std::make_unique<DeterministicMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_deterministic = make_monitor<DeterministicMonitor>;
 
 void settle_picks(const Program& program, RunResult& result, const RunTwin& execute) {
   const std::vector<Pick> own = std::exchange(result.picks, {});

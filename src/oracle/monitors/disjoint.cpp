@@ -38,8 +38,6 @@ struct DisjointMonitor final : Monitor {
   }
 };
 
-std::unique_ptr<Monitor> watch_disjoint(Watched& run, Invariant invariant) {
-  return std::make_unique<DisjointMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_disjoint = make_monitor<DisjointMonitor>;
 
 }  // namespace vmmref

@@ -40,8 +40,6 @@ struct DryRunMonitor final : Monitor {
   std::uint64_t faults_ = 0;
 };
 
-std::unique_ptr<Monitor> watch_dry_run(Watched& run, Invariant invariant) {
-  return std::make_unique<DryRunMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_dry_run = make_monitor<DryRunMonitor>;
 
 }  // namespace vmmref

@@ -34,9 +34,8 @@ struct FailureAtomicMonitor final : Monitor {
     // As a device without virtual memory says; or an illegal call, which has its own finding. A
     // lack of memory is no cause for another error.
     const bool refused =
-        !step.notes.empty() || std::any_of(step.calls.begin(), step.calls.end(), [](auto& call) {
-          return call.result == Result::not_supported;
-        });
+        !step.notes.empty() ||
+        std::ranges::count(step.calls, Result::not_supported, &CallRecord::result) != 0;
     const bool explained =
         code == Status::Code::device_lost ? lost
         : code == Status::Code::driver_error
@@ -52,8 +51,6 @@ struct FailureAtomicMonitor final : Monitor {
   }
 };
 
-std::unique_ptr<Monitor> watch_failure_atomic(Watched& run, Invariant invariant) {
-  return std::make_unique<FailureAtomicMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_failure_atomic = make_monitor<FailureAtomicMonitor>;
 
 }  // namespace vmmref

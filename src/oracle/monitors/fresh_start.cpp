@@ -72,8 +72,7 @@ struct FreshStartMonitor final : Monitor {
 
   void doubt(const op::Probe& asked, const Status& refusal) {
     std::vector<Doubt>& doubts = run.result.doubts;
-    const auto is_same = [&](const Doubt& old) { return old.request == asked; };
-    if (doubts.size() == kMostRequests || std::any_of(doubts.begin(), doubts.end(), is_same))
+    if (doubts.size() == kMostRequests || std::ranges::count(doubts, asked, &Doubt::request) != 0)
       return;
     Doubt doubt{run.here(),
                 asked,
@@ -102,16 +101,10 @@ struct FreshStartMonitor final : Monitor {
   std::vector<op::Probe> failed_;
 };
 
-std::unique_ptr<Monitor> watch_fresh_start(Watched& run, Invariant invariant) {
-  return std::make_unique<FreshStartMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_fresh_start = make_monitor<FreshStartMonitor>;
 
 void settle_doubts(const Program& program, RunResult& result, const RunTwin& execute) {
-  const auto serves_last = [&](const Program& twin) {
-    const RunResult run = execute(twin);
-    return !run.stopped && run.errors == 0 &&
-           (run.oom_ops.empty() || run.oom_ops.back() + 1 != twin.ops.size());
-  };
+  const auto serves_last = [&](const Program& twin) { return execute(twin).served_last(twin); };
   for (const Doubt& doubt : result.doubts) {
     Program twin = program;
     twin.ops.clear();

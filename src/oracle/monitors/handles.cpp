@@ -6,6 +6,7 @@ namespace vmmref {
 
 struct HandlesMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return on.app.traits.config.has_value(); }
 
   void after(const Step& step) override {
     std::map<std::uint64_t, Move> net;
@@ -30,8 +31,6 @@ struct HandlesMonitor final : Monitor {
   }
 };
 
-std::unique_ptr<Monitor> watch_handles(Watched& run, Invariant invariant) {
-  return run.app.traits.config ? std::make_unique<HandlesMonitor>(run, invariant) : nullptr;
-}
+extern const MakeMonitor watch_handles = make_monitor<HandlesMonitor>;
 
 }  // namespace vmmref

@@ -6,6 +6,7 @@ namespace vmmref {
 
 struct HonestOomMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return !on.app.traits.config; }
 
   void after(const Step& step) override {
     // Another thread has other scopes, and may have a cache of its own.
@@ -65,8 +66,6 @@ struct HonestOomMonitor final : Monitor {
   int thread_ = 0;
 };
 
-std::unique_ptr<Monitor> watch_honest_oom(Watched& run, Invariant invariant) {
-  return !run.app.traits.config ? std::make_unique<HonestOomMonitor>(run, invariant) : nullptr;
-}
+extern const MakeMonitor watch_honest_oom = make_monitor<HonestOomMonitor>;
 
 }  // namespace vmmref

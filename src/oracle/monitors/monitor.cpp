@@ -3,22 +3,22 @@
 
 namespace vmmref {
 
-MakeMonitor watch_terminates, watch_legal_calls, watch_ordered, watch_disjoint, watch_handles,
+extern const MakeMonitor watch_terminates, watch_notes, watch_disjoint, watch_handles,
     watch_failure_atomic, watch_accessible, watch_contents, watch_stats, watch_counts,
     watch_oom_report, watch_honest_oom, watch_fresh_start, watch_no_leak, watch_dry_run,
-    watch_peaks, watch_listed_tiling, watch_listed_coalesced, watch_listed_index,
-    watch_listed_owners, watch_listed_sum, watch_listed_best_fit, watch_waste, watch_deterministic,
-    watch_graph, watch_asleep, watch_imports, watch_scopes, watch_orders;
+    watch_peaks, watch_listed_tiling, watch_listed_books, watch_listed_owners,
+    watch_listed_best_fit, watch_waste, watch_deterministic, watch_graph, watch_asleep,
+    watch_imports, watch_scopes, watch_orders;
 
 std::span<const MonitorRow> monitor_rows() {
   using enum Invariant;
   using enum Overlap;
-  static constexpr auto kRows = std::to_array<MonitorRow>({
+  static const auto kRows = std::to_array<MonitorRow>({
       {terminates, watch_terminates, Harm::blinds, judges},
-      {legal_calls, watch_legal_calls, Harm::ends, judges},
+      {legal_calls, watch_notes, Harm::ends, judges},
       {graph, watch_graph, Harm::blinds, judges, "capture_begin"},
       {asleep, watch_asleep, Harm::blinds, judges, "sleep"},
-      {ordered, watch_ordered, Harm::ends, judges},
+      {ordered, watch_notes, Harm::ends, judges},
       {disjoint, watch_disjoint, Harm::blinds, judges},
       {handles, watch_handles, Harm::blinds},
       {failure_atomic, watch_failure_atomic, Harm::ends, judges},
@@ -28,10 +28,10 @@ std::span<const MonitorRow> monitor_rows() {
       {disjoint, watch_scopes},
       {stats, watch_stats, Harm::none, waits, "stats"},
       {tiling, watch_listed_tiling, Harm::none, waits, "blocks"},
-      {coalesced, watch_listed_coalesced, Harm::none, waits, "blocks"},
-      {free_index, watch_listed_index, Harm::none, waits, "free_index"},
+      {coalesced, watch_listed_books, Harm::none, waits, "blocks"},
+      {free_index, watch_listed_books, Harm::none, waits, "free_index"},
       {handles, watch_listed_owners, Harm::none, waits, "blocks"},
-      {stats, watch_listed_sum, Harm::none},
+      {stats, watch_listed_books, Harm::none},
       {best_fit, watch_listed_best_fit, Harm::none, waits, "claims"},
       {stats, watch_peaks, Harm::none, waits, "peaks", "peaks"},
       {stats, watch_counts, Harm::none},
@@ -68,8 +68,7 @@ std::vector<Need> all_needs() {
   for (const Invariant on_top : {Invariant::free_index, Invariant::best_fit})
     needs.push_back({name_of(on_top), "blocks"});
   for (const Need& need : operation_needs()) {
-    const auto is_same = [&](const Need& other) { return other.function == need.function; };
-    if (std::none_of(needs.begin(), needs.end(), is_same)) needs.push_back(need);
+    if (std::ranges::count(needs, need.function, &Need::function) == 0) needs.push_back(need);
   }
   return needs;
 }

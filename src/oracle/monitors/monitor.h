@@ -47,6 +47,8 @@ class Monitor {
  public:
   Monitor(Watched& watched, Invariant invariant) : run(watched), invariant_(invariant) {}
   virtual ~Monitor() = default;
+  /// A monitor that is only for some subjects or runs has its own.
+  static bool is_for(const Watched& /*on*/) { return true; }
 
   virtual void before(const Step& /*step*/) {}
   virtual void after(const Step& /*step*/) {}
@@ -77,12 +79,11 @@ class Monitor {
 };
 
 /// Null if the monitor is not for this subject.
-using MakeMonitor = std::unique_ptr<Monitor>(Watched& run, Invariant invariant);
+using MakeMonitor = std::unique_ptr<Monitor> (*)(Watched& run, Invariant invariant);
 
-/// For a monitor that the reference has no need of.
 template <class Kind>
-std::unique_ptr<Monitor> make_for_others(Watched& run, Invariant invariant) {
-  return run.app.traits.config ? nullptr : std::make_unique<Kind>(run, invariant);
+std::unique_ptr<Monitor> make_monitor(Watched& run, Invariant invariant) {
+  return Kind::is_for(run) ? std::make_unique<Kind>(run, invariant) : nullptr;
 }
 
 /// A look at a subject's whole state costs as much as that is large. Unless `thorough`, such looks
@@ -116,7 +117,7 @@ using InsideCheck = bool(const Scene& scene);
 
 struct MonitorRow {
   Invariant invariant;
-  std::variant<MakeMonitor*, InsideCheck*> monitor;
+  std::variant<MakeMonitor, InsideCheck*> monitor;
   Harm harm = Harm::ends;
   Overlap overlap = Overlap::waits;
   /// The function without which it is reported as skipped.
@@ -166,8 +167,6 @@ inline void require_no(const block_list::Verdict& flaw, Charge charge) {
   if (flaw) require(false, charge, "{}", flaw->message);
 }
 
-/// Throws the first note that has no excuse, if it is of this kind.
-void require_no_note(const Step& step, Note::Kind kind, const Excuses& excuses);
 /// Each throws its invariant for a block that is harmed, unless its device is lost.
 void require_accessible(const Owned& block, const MockDriver& mock);
 void require_contents(const Owned& block, const MockDriver& mock);

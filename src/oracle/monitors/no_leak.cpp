@@ -138,8 +138,6 @@ struct NoLeakMonitor final : Monitor {
   std::uint64_t refusals_ = 0;
 };
 
-std::unique_ptr<Monitor> watch_no_leak(Watched& run, Invariant invariant) {
-  return std::make_unique<NoLeakMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_no_leak = make_monitor<NoLeakMonitor>;
 
 }  // namespace vmmref

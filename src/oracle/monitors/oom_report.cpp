@@ -6,6 +6,7 @@ namespace vmmref {
 
 struct OomReportMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return !on.app.traits.config; }
 
   void after(const Step& step) override {
     const std::optional<op::Probe> larger = std::exchange(larger_, {});
@@ -69,8 +70,6 @@ struct OomReportMonitor final : Monitor {
   int thread_ = 0;
 };
 
-std::unique_ptr<Monitor> watch_oom_report(Watched& run, Invariant invariant) {
-  return make_for_others<OomReportMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_oom_report = make_monitor<OomReportMonitor>;
 
 }  // namespace vmmref

@@ -7,6 +7,7 @@ namespace vmmref {
 
 struct OrdersMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return on.app.is_threaded; }
   static constexpr std::size_t kMostRequests = 2;
 
   void after(const Step& step) override {
@@ -51,9 +52,7 @@ struct OrdersMonitor final : Monitor {
   }
 };
 
-std::unique_ptr<Monitor> watch_orders(Watched& run, Invariant invariant) {
-  return run.app.is_threaded ? std::make_unique<OrdersMonitor>(run, invariant) : nullptr;
-}
+extern const MakeMonitor watch_orders = make_monitor<OrdersMonitor>;
 
 namespace {
 

@@ -135,8 +135,6 @@ struct PeaksMonitor final : Monitor {
   std::vector<Slack> slack_{app.devices.size()};
 };
 
-std::unique_ptr<Monitor> watch_peaks(Watched& run, Invariant invariant) {
-  return std::make_unique<PeaksMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_peaks = make_monitor<PeaksMonitor>;
 
 }  // namespace vmmref

@@ -60,8 +60,6 @@ struct StatsMonitor final : Monitor {
   std::vector<Stats> seen_ = std::vector<Stats>(app.devices.size());
 };
 
-std::unique_ptr<Monitor> watch_stats(Watched& run, Invariant invariant) {
-  return std::make_unique<StatsMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_stats = make_monitor<StatsMonitor>;
 
 }  // namespace vmmref

@@ -20,8 +20,6 @@ struct TerminatesMonitor final : Monitor {
   }
 };
 
-std::unique_ptr<Monitor> watch_terminates(Watched& run, Invariant invariant) {
-  return std::make_unique<TerminatesMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_terminates = make_monitor<TerminatesMonitor>;
 
 }  // namespace vmmref

@@ -24,10 +24,8 @@ bool reference_serves_last(Program twin, const Violation& where, const RunResult
   std::ranges::replace_if(twin.ops, is_fault, op::Heal{});
   twin.config.clear();
   twin.claims = {};
-  const RunResult ours =
-      reference(twin, {.thorough = false, .close = false, .checked_ops = SIZE_MAX});
-  return !ours.stopped && ours.errors == 0 &&
-         (ours.oom_ops.empty() || ours.oom_ops.back() + 1 != twin.ops.size());
+  return reference(twin, {.thorough = false, .close = false, .checked_ops = SIZE_MAX})
+      .served_last(twin);
 }
 
 /// What a fresh subject takes for one byte; 0 if the device is too small for that. One that takes
@@ -54,6 +52,9 @@ Bytes smallest_growth(Program program, const RunTwin& execute) {
 
 struct WasteMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) {
+    return on.app.traits.claims.max_waste != 0 && !on.app.is_threaded;
+  }
 
   static constexpr std::size_t kMostRequests = 4;
 
@@ -77,10 +78,7 @@ struct WasteMonitor final : Monitor {
   }
 };
 
-std::unique_ptr<Monitor> watch_waste(Watched& run, Invariant invariant) {
-  if (run.app.traits.claims.max_waste == 0 || run.app.is_threaded) return nullptr;
-  return std::make_unique<WasteMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_waste = make_monitor<WasteMonitor>;
 
 void settle_waste(const Program& program, RunResult& result, const RunTwin& execute,
                   const Executor& reference) {

@@ -190,9 +190,11 @@ struct RunResult : RunCounts {
   std::vector<std::string> modules{};
 
   bool passed() const { return unmet.empty() && (violations.empty() || violation_expected); }
+  bool served_last(const Program& program) const {
+    return !stopped && errors == 0 && (oom_ops.empty() || oom_ops.back() + 1 != program.ops.size());
+  }
   bool violates(Invariant invariant) const {
-    return std::any_of(violations.begin(), violations.end(),
-                       [&](const Violation& each) { return each.invariant == invariant; });
+    return std::ranges::count(violations, invariant, &Violation::invariant) != 0;
   }
   void add(const Violation& violation) {
     if (!violates(violation.invariant)) violations.push_back(violation);

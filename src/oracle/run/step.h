@@ -127,7 +127,7 @@ struct Step {
 
   int device() const { return request.device; }
   std::uint64_t count(Call call) const {
-    return std::count_if(calls.begin(), calls.end(), [&](auto& c) { return c.call == call; });
+    return std::ranges::count(calls, call, &CallRecord::call);
   }
   bool is_request() const { return kind == Kind::allocate && !interrupted && request.bytes != 0; }
   bool placed() const { return is_request() && status.ok(); }

@@ -6,6 +6,7 @@ namespace vmmref {
 
 struct AsleepMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return on.app.subject->has_function("sleep"); }
 
   void before(const Step& step) override {
     if (step.kind != Step::Kind::sleep && step.kind != Step::Kind::wake) return;
@@ -67,9 +68,6 @@ struct AsleepMonitor final : Monitor {
   std::vector<Mapping> backing_;
 };
 
-std::unique_ptr<Monitor> watch_asleep(Watched& run, Invariant invariant) {
-  if (!run.app.subject->has_function("sleep")) return nullptr;
-  return std::make_unique<AsleepMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_asleep = make_monitor<AsleepMonitor>;
 
 }  // namespace vmmref

@@ -6,6 +6,7 @@ namespace vmmref {
 
 struct GraphMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return on.app.subject->has_function("capture_begin"); }
 
   struct Captured {
     std::string name;
@@ -58,9 +59,6 @@ struct GraphMonitor final : Monitor {
   std::vector<Captured> captured_;
 };
 
-std::unique_ptr<Monitor> watch_graph(Watched& run, Invariant invariant) {
-  if (!run.app.subject->has_function("capture_begin")) return nullptr;
-  return std::make_unique<GraphMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_graph = make_monitor<GraphMonitor>;
 
 }  // namespace vmmref

@@ -6,6 +6,7 @@ namespace vmmref {
 
 struct ImportsMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return on.app.subject->has_function("share_export"); }
 
   void before(const Step& step) override {
     address_bytes_ = mock.ledger(step.device()).address_bytes;
@@ -53,9 +54,6 @@ struct ImportsMonitor final : Monitor {
   std::vector<std::string> lavish_;
 };
 
-std::unique_ptr<Monitor> watch_imports(Watched& run, Invariant invariant) {
-  if (!run.app.subject->has_function("share_export")) return nullptr;
-  return std::make_unique<ImportsMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_imports = make_monitor<ImportsMonitor>;
 
 }  // namespace vmmref

@@ -6,6 +6,7 @@ namespace vmmref {
 
 struct ScopesMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return on.app.subject->has_function("pool_begin"); }
 
   struct Served {
     std::string name;
@@ -54,9 +55,6 @@ struct ScopesMonitor final : Monitor {
   bool has_scopes_ = false;
 };
 
-std::unique_ptr<Monitor> watch_scopes(Watched& run, Invariant invariant) {
-  if (!run.app.subject->has_function("pool_begin")) return nullptr;
-  return std::make_unique<ScopesMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_scopes = make_monitor<ScopesMonitor>;
 
 }  // namespace vmmref

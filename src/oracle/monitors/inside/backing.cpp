@@ -61,11 +61,8 @@ void check_system_backing(const Snapshot& state, const std::vector<Mapping>& map
 /// Pages leave their place only by a trim or a remap.
 void check_pages_kept(const Snapshot& before, const Scene& scene) {
   const Snapshot& after = scene.state;
-  const auto lower = [](const auto& a, const auto& b) {
-    return std::pair(a.offset, a.memory) < std::pair(b.offset, b.memory);
-  };
-  const bool kept = std::includes(after.pages.begin(), after.pages.end(), before.pages.begin(),
-                                  before.pages.end(), lower);
+  const auto key = [](const Snapshot::Page& page) { return std::pair(page.offset, page.memory); };
+  const bool kept = std::ranges::includes(after.pages, before.pages, {}, key, key);
   require(kept || after.stats.remaps != before.stats.remaps || scene.step.faulted,
           Invariant::backing, "pages left their place, and were not mapped elsewhere");
   const bool may_remap =

@@ -20,8 +20,7 @@ bool same_place(const Block& a, const Block& b) {
 }
 
 void compare(const model::Pool& expected, const model::Pool& real) {
-  const auto [want, got] = std::mismatch(expected.blocks.begin(), expected.blocks.end(),
-                                         real.blocks.begin(), real.blocks.end(), same_place);
+  const auto [want, got] = std::ranges::mismatch(expected.blocks, real.blocks, same_place);
   if (want != expected.blocks.end() || got != real.blocks.end()) {
     require(false, Invariant::best_fit, "the model has {} where the allocator has {}",
             want == expected.blocks.end() ? "the arena's end" : describe(*want),
@@ -89,8 +88,7 @@ void apply_moves(const Scene& scene, Pools& pools) {
               "blocks moved while the free at {} was pending", block.offset);
       if (!block.can_move()) continue;
       const auto entry =
-          std::partition_point(state.handles.begin(), state.handles.end(),
-                               [&](const auto& e) { return e.handle < block.handle; });
+          std::ranges::lower_bound(state.handles, block.handle, {}, &Snapshot::HandleEntry::handle);
       const Bytes offset =
           entry == state.handles.end() ? block.offset : entry->address - state.base;
       require(scene.step.faulted || (floor <= offset && offset <= block.offset),
@@ -140,12 +138,6 @@ void place(const Scene& scene, Pools& pools) {
   model::place(pool, scene.rules(), choice);
 }
 
-bool has_grown(const Snapshot& before, const Snapshot& after) {
-  return !std::equal(before.pools.begin(), before.pools.end(), after.pools.begin(),
-                     after.pools.end(),
-                     [](const auto& a, const auto& b) { return a.end == b.end; });
-}
-
 }  // namespace
 
 void check_compacted(const Pools& pools, const Scene& scene) {
@@ -174,7 +166,9 @@ bool check_best_fit(const Scene& scene) {
   const Snapshot& before = *scene.before;
   // A fault may have stranded blocks at the arena's tail on their way down.
   const bool rehomed = after.stats.remaps != before.stats.remaps && !step.moves.empty();
-  if (step.faulted && rehomed && has_grown(before, after)) return false;
+  if (step.faulted && rehomed &&
+      !std::ranges::equal(before.pools, after.pools, {}, &model::Pool::end, &model::Pool::end))
+    return false;
 
   thread_local Pools pools;  // Kept for its storage.
   pools = before.pools;

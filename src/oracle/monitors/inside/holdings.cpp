@@ -28,8 +28,7 @@ bool check_holdings(const Scene& scene) {
                        step.kind != Step::Kind::dry_run) ||
                       (before.spares.empty() && before.stale.empty() && !state.system_path);
   const bool has_unreturned =
-      state.system_path && std::any_of(state.pools[0].blocks.begin(), state.pools[0].blocks.end(),
-                                       [](const Block& block) { return !block.is_live(); });
+      state.system_path && !std::ranges::all_of(state.pools[0].blocks, &Block::is_live);
   require(!tidies || (state.spares.empty() && state.stale.empty() && !has_unreturned),
           Invariant::no_leak, "memory that could have been given back was kept");
   if (step.kind == Step::Kind::trim) check_trimmed(scene);

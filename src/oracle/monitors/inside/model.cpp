@@ -192,8 +192,7 @@ FreeSpace free_space(const Pool& pool) {
 }
 
 bool is_in(const std::vector<Snapshot::Run>& runs, Bytes begin, Bytes end) {
-  const auto run = std::partition_point(runs.begin(), runs.end(),
-                                        [&](const Snapshot::Run& r) { return r.end < end; });
+  const auto run = std::ranges::lower_bound(runs, end, {}, &Snapshot::Run::end);
   return run != runs.end() && run->begin <= begin;
 }
 

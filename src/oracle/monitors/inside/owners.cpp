@@ -5,13 +5,11 @@ namespace vmmref {
 namespace {
 
 void check_owner(const Block& block, Address address, const Owned& owner) {
-  const std::vector<Stream>& others = block.other_streams;
   require(block.requested_bytes == owner.request.bytes && block.size >= owner.request.bytes &&
               block.handle == owner.grant.handle && block.pins == owner.pins,
           Invariant::handles, "the block at {:#x} has the wrong size, handle or pins for {}",
           address, owner.name);
-  require(std::is_permutation(others.begin(), others.end(), owner.other_streams.begin(),
-                              owner.other_streams.end()) &&
+  require(std::ranges::is_permutation(block.other_streams, owner.other_streams) &&
               block.stream == owner.request.stream,
           Invariant::handles, "the block at {:#x} has the wrong streams for {}", address,
           owner.name);
@@ -39,8 +37,7 @@ bool check_owners(const Scene& scene) {
       if (block.handle == 0) continue;
       ++movable;
       const auto entry =
-          std::partition_point(state.handles.begin(), state.handles.end(),
-                               [&](const auto& e) { return e.handle < block.handle; });
+          std::ranges::lower_bound(state.handles, block.handle, {}, &Snapshot::HandleEntry::handle);
       require(entry != state.handles.end() && entry->handle == block.handle &&
                   entry->address == address,
               Invariant::handles, "handle {} does not lead to its block at {:#x}", block.handle,

@@ -5,6 +5,9 @@ namespace vmmref {
 
 struct ListedBestFitMonitor final : ListMonitor {
   using ListMonitor::ListMonitor;
+  static bool is_for(const Watched& on) {
+    return ListMonitor::is_for(on) && on.app.traits.claims.best_fit;
+  }
 
   struct Device {
     /// The streams and the pools and graphs that have been in use.
@@ -56,9 +59,6 @@ struct ListedBestFitMonitor final : ListMonitor {
   std::vector<Device> devices_{app.devices.size()};
 };
 
-std::unique_ptr<Monitor> watch_listed_best_fit(Watched& run, Invariant invariant) {
-  if (!run.app.traits.claims.best_fit) return nullptr;
-  return make_for_others<ListedBestFitMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_listed_best_fit = make_monitor<ListedBestFitMonitor>;
 
 }  // namespace vmmref

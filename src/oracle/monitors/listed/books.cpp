@@ -3,19 +3,17 @@
 
 namespace vmmref {
 
-struct ListedCoalescedMonitor final : ListMonitor {
+/// For the three invariants that need nothing but the present step's list and statistics.
+struct ListedBooksMonitor final : ListMonitor {
   using ListMonitor::ListMonitor;
 
   void judge(const Step& /*step*/, const Listing& listing) override {
-    hold_to(block_list::check_coalesced(listing.now));
-  }
-};
-
-struct ListedIndexMonitor final : ListMonitor {
-  using ListMonitor::ListMonitor;
-
-  void judge(const Step& /*step*/, const Listing& listing) override {
-    if (listing.now.index) hold_to(block_list::check_free_index(listing.now));
+    const block_list::Layout& now = listing.now;
+    if (invariant() == Invariant::coalesced) hold_to(block_list::check_coalesced(now));
+    if (invariant() == Invariant::free_index && now.index)
+      hold_to(block_list::check_free_index(now));
+    if (invariant() == Invariant::stats && run.claimed)
+      hold_to(block_list::check_allocated(now, run.claimed->allocated_bytes.current));
   }
 };
 
@@ -47,26 +45,7 @@ struct ListedOwnersMonitor final : ListMonitor {
   std::vector<std::size_t> unaccounted_ = std::vector<std::size_t>(app.devices.size());
 };
 
-struct ListedSumMonitor final : ListMonitor {
-  using ListMonitor::ListMonitor;
-
-  void judge(const Step& /*step*/, const Listing& listing) override {
-    if (run.claimed)
-      hold_to(block_list::check_allocated(listing.now, run.claimed->allocated_bytes.current));
-  }
-};
-
-std::unique_ptr<Monitor> watch_listed_coalesced(Watched& run, Invariant invariant) {
-  return make_for_others<ListedCoalescedMonitor>(run, invariant);
-}
-std::unique_ptr<Monitor> watch_listed_index(Watched& run, Invariant invariant) {
-  return make_for_others<ListedIndexMonitor>(run, invariant);
-}
-std::unique_ptr<Monitor> watch_listed_owners(Watched& run, Invariant invariant) {
-  return make_for_others<ListedOwnersMonitor>(run, invariant);
-}
-std::unique_ptr<Monitor> watch_listed_sum(Watched& run, Invariant invariant) {
-  return make_for_others<ListedSumMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_listed_books = make_monitor<ListedBooksMonitor>;
+extern const MakeMonitor watch_listed_owners = make_monitor<ListedOwnersMonitor>;
 
 }  // namespace vmmref

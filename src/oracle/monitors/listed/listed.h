@@ -36,6 +36,7 @@ class SegmentFinder {
 class ListMonitor : public Monitor {
  public:
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return !on.app.traits.config; }
 
   void after(const Step& step) override {
     if (run.listing != nullptr && !run.result.violates(invariant())) judge(step, *run.listing);

@@ -5,6 +5,7 @@ namespace vmmref {
 
 struct ListedTilingMonitor final : Monitor {
   using Monitor::Monitor;
+  static bool is_for(const Watched& on) { return !on.app.traits.config; }
   /// Against one of the reference's, whose snapshot is built for this.
   static constexpr std::size_t kCostOfBlock = 4;
 
@@ -65,8 +66,6 @@ struct ListedTilingMonitor final : Monitor {
   Listing listing_;
 };
 
-std::unique_ptr<Monitor> watch_listed_tiling(Watched& run, Invariant invariant) {
-  return make_for_others<ListedTilingMonitor>(run, invariant);
-}
+extern const MakeMonitor watch_listed_tiling = make_monitor<ListedTilingMonitor>;
 
 }  // namespace vmmref
