@@ -49,11 +49,10 @@ void Interpreter::perform(const op::Sleep& op) {
   }
 }
 
-void Interpreter::perform(const op::Share& op) {
-  const auto found = blocks.find(op.block);
-  if (found == blocks.end() || !subject->has_function("share_export")) return;
-  Owned& block = found->second;
-  const auto [bytes, on, device] = block.request;
+void Interpreter::perform(const op::Share& op, Owned& block) {
+  if (!subject->has_function("share_export")) return;
+  const Bytes bytes = block.request.bytes;
+  const int device = block.request.device;
   if (op.action == op::Share::Action::unshare) return unshare(block);
   if (block.imported != 0 || block.graph != 0 || block.grant.handle != 0 || bytes == 0 ||
       bytes > kMostBytesForHost)
@@ -61,22 +60,20 @@ void Interpreter::perform(const op::Share& op) {
   require_no_gpu("share");
   std::string handle(kMostHandleBytes, 0);
   std::size_t size = 0;
-  last = {ask(Step::Kind::other, "share_export", device,
-              [&, bytes = bytes, device = device](void* function) {
-                using Export = std::size_t (*)(Address, Bytes, int, char*, std::size_t);
-                size = reinterpret_cast<Export>(function)(block.address, bytes, device,
-                                                          handle.data(), handle.size());
-                return size <= handle.size();
-              }),
-          device};
+  const auto to_export = [&](void* function) {
+    using Export = std::size_t (*)(Address, Bytes, int, char*, std::size_t);
+    size = reinterpret_cast<Export>(function)(block.address, bytes, device, handle.data(),
+                                              handle.size());
+    return size <= handle.size();
+  };
+  last = {ask(Step::Kind::other, "share_export", device, to_export), device};
   if (!last.status.ok() || size == 0) return;
   importing = &block;
-  last.status = ask(Step::Kind::import, "share_import", device,
-                    [&, bytes = bytes, device = device](void* function) {
-                      using Import = Address (*)(const char*, std::size_t, Bytes, int);
-                      return (block.imported = reinterpret_cast<Import>(function)(
-                                  handle.data(), size, bytes, device)) != 0;
-                    });
+  last.status = ask(Step::Kind::import, "share_import", device, [&](void* function) {
+    using Import = Address (*)(const char*, std::size_t, Bytes, int);
+    return (block.imported =
+                reinterpret_cast<Import>(function)(handle.data(), size, bytes, device)) != 0;
+  });
   importing = nullptr;
 }
 
@@ -96,11 +93,8 @@ void Interpreter::perform(const op::EnablePeer& op) {
   devices.at(op.peer).users.insert(op.device);
 }
 
-void Interpreter::perform(const op::PeerUse& op) {
-  const auto found = blocks.find(op.block);
-  if (found == blocks.end() || traits.limits.one_stream) return;
-  Owned& block = found->second;
-  if (block.request.bytes == 0 || block.graph != 0) return;
+void Interpreter::perform(const op::PeerUse& op, Owned& block) {
+  if (traits.limits.one_stream || block.request.bytes == 0 || block.graph != 0) return;
   perform(op::EnablePeer{op.device, block.request.device});
   if (!devices.at(block.request.device).users.contains(op.device)) return;
   const Stream on = stream(op.device, op.stream);

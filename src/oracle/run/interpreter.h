@@ -127,13 +127,16 @@ class Interpreter {
   /// There is one for each operation, in operations.cpp and the two files beside it.
   template <class Typed>
   void perform(const Typed& op);
+  /// For one that names a live block. It is left out if the request for that has failed.
+  template <class Typed>
+  void perform(const Typed& op, Owned& block);
   void perform(const op::Capture& op);
   void perform(const op::EndCapture& op);
   void perform(const op::OnGraph& op);
   void perform(const op::Sleep& op);
-  void perform(const op::Share& op);
+  void perform(const op::Share& op, Owned& block);
   void perform(const op::EnablePeer& op);
-  void perform(const op::PeerUse& op);
+  void perform(const op::PeerUse& op, Owned& block);
   void perform(const op::OnPool& op);
   void perform(const op::LeavePool& op);
   void perform(const op::Configure& op);

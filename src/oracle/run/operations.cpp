@@ -111,10 +111,8 @@ void Interpreter::perform(const op::Probe& op) {
 }
 
 template <>
-void Interpreter::perform(const op::Free& op) {
-  const auto found = blocks.find(op.block);
-  if (found == blocks.end()) return;
-  last = {{}, found->second.request.device};
+void Interpreter::perform(const op::Free& op, Owned& block) {
+  last = {{}, block.request.device};
   if (op.when == op::Free::When::now || (op.when == op::Free::When::later && is_threaded))
     return free_by_id(op.block);
   ++deferred_frees;
@@ -124,10 +122,8 @@ void Interpreter::perform(const op::Free& op) {
 }
 
 template <>
-void Interpreter::perform(const op::Resize& op) {
-  const auto found = blocks.find(op.block);
-  if (found == blocks.end() || !subject->has_function("resize")) return;
-  Owned& block = found->second;
+void Interpreter::perform(const op::Resize& op, Owned& block) {
+  if (!subject->has_function("resize")) return;
   const Request old = block.request;
   last = {{}, old.device, op.bytes};
   if (block.graph != 0 || block.imported != 0 || old.bytes == 0 || op.bytes == 0 ||
@@ -159,12 +155,10 @@ void Interpreter::perform(const op::Settle& /*op*/) {
 }
 
 template <>
-void Interpreter::perform(const op::Use& op) {
+void Interpreter::perform(const op::Use& op, Owned& block) {
   // How long the work keeps a real GPU busy.
   constexpr std::chrono::microseconds kUseTime{200};
-  const auto found = blocks.find(op.block);
-  if (found == blocks.end() || found->second.request.bytes == 0) return;
-  Owned& block = found->second;
+  if (block.request.bytes == 0) return;
   // Another thread could move it before the subject has heard of its address.
   if (block.grant.handle != 0 && is_overlapped) return;
   if (block.grant.handle != 0 && scheduler) threads::self->points_to_pause = 0;
@@ -189,11 +183,8 @@ void Interpreter::perform(const op::Use& op) {
 }
 
 template <>
-void Interpreter::perform(const op::Pin& op) {
-  const auto found = blocks.find(op.block);
-  if (found == blocks.end() || !traits.config || found->second.grant.handle == 0) return;
-  Owned& block = found->second;
-  if (!op.pin && block.pins == 0) return;
+void Interpreter::perform(const op::Pin& op, Owned& block) {
+  if (!traits.config || block.grant.handle == 0 || (!op.pin && block.pins == 0)) return;
   block.pins = op.pin ? block.pins + 1 : block.pins - 1;
   const int device = block.request.device;
   (void)call(Kind::other, device, [&] { return subject->pin(block.grant, device, op.pin); });
@@ -337,7 +328,14 @@ bool Interpreter::is_barred(const Op& op) const {
 void Interpreter::run(std::span<const Op> ops) {
   if (is_barred(ops.front())) return;
   ahead_ = ops.subspan(1);
-  std::visit([this](const auto& op) { perform(op); }, ops.front());
+  const auto dispatch = [this]<class Typed>(const Typed& op) {
+    if constexpr (!requires { op.block; } || std::is_same_v<Typed, op::Alloc>) {
+      this->perform(op);
+    } else if (const auto found = blocks.find(op.block); found != blocks.end()) {
+      this->perform(op, found->second);
+    }
+  };
+  std::visit(dispatch, ops.front());
 }
 
 }  // namespace vmmref

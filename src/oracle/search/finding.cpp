@@ -1,5 +1,4 @@
 #include "oracle/search/finding.h"
-#include "program/operations.h"
 
 namespace vmmref {
 namespace {

@@ -3,6 +3,7 @@
 
 #include "oracle/judge/execute.h"
 #include "oracle/search/diagnosis.h"
+#include "program/operations.h"
 
 namespace vmmref {
 
@@ -27,7 +28,6 @@ struct Finding {
 
 /// What a finding may need. A huge request is larger than any device, where arithmetic goes wrong
 /// and not allocation.
-bool is_fault(const Op& op);
 bool is_huge(const Op& op);
 bool is_in_pool(const Op& op);
 

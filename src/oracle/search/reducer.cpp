@@ -3,7 +3,6 @@
 #include "oracle/isolate/child_process.h"
 #include "oracle/search/shrinker.h"
 #include "program/live_blocks.h"
-#include "program/operations.h"
 
 namespace vmmref {
 namespace {
