@@ -52,9 +52,7 @@ Target set_up() {
   Target target{library_executor({}, feedback::recording),
                 {},
                 accepted.empty() ? Accepted() : Accepted(accepted)};
-  target.profile = {.faults = faults == "all"    ? FaultSet::all
-                              : faults == "none" ? FaultSet::none
-                                                 : FaultSet::memory,
+  target.profile = {.faults = fault_set_named(faults),
                     .config = header.config,
                     .library = survey(target.execute, header),
                     .landmarks = sizes_in_settings(header.config)};

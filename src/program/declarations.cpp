@@ -3,33 +3,17 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <stdexcept>
 
-#include "program/expect_text.h"
 #include "program/fields.h"
 #include "program/statement.h"
+#include "program/words.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
 namespace fields {
 namespace {
-
-Declaration declare_alloc() {
-  return {.code = 0,
-          .verb = "alloc",
-          .blank = op::Alloc{},
-          .fields = {block(at<&op::Alloc::block>, Type::new_block),
-                     size(at<&op::Alloc::bytes>, "the size, after the block's name,"),
-                     device(at<&op::Alloc::device>), stream(at<&op::Alloc::stream>),
-                     flag(at<&op::Alloc::movable>, "movable"), pool(at<&op::Alloc::pool>)},
-          .for_reference = {Share::all, 16},
-          .for_library = {Share::all, 16},
-          .during = kInCapture | kBesideOthers,
-          .read_rest = [](Statement& line, Op& op) {
-            if (line.flag("pinned") && std::get<op::Alloc>(op).movable)
-              throw InputError("a block is movable or pinned, not both");
-          }};
-}
 
 Declaration declare_free() {
   using When = op::Free::When;
@@ -71,37 +55,6 @@ Declaration declare_free() {
           .during = kInCapture | kInSleep | kBesideOthers};
 }
 
-Declaration declare_probe() {
-  return {.code = 2,
-          .verb = "probe",
-          .blank = op::Probe{},
-          .fields = {size(at<&op::Probe::bytes>), device(at<&op::Probe::device>),
-                     stream(at<&op::Probe::stream>), pool(at<&op::Probe::pool>)},
-          .for_reference = {Share::half, 2},
-          .during = kInCapture | kBesideOthers};
-}
-
-Declaration declare_use() {
-  return {.code = 3,
-          .verb = "use",
-          .blank = op::Use{},
-          .fields = {block(at<&op::Use::block>),
-                     stream(at<&op::Use::stream>),
-                     {.member = at<&op::Use::offset>, .type = Type::offset, .name = "offset"}},
-          .for_reference = {Share::half, 6},
-          .for_library = {Share::half, 8, 2},
-          .need = {"use on a second stream", "record_stream"},
-          .during = kInCapture | kBesideOthers,
-          .refusal = [](const Op& op, const Preceding& before) -> std::string {
-            const auto& use = std::get<op::Use>(op);
-            const Bytes bytes = before.block->alloc.bytes;
-            if (use.offset == 0) return "";
-            if (use.offset >= bytes)
-              return "the offset lies outside the block, which has " + size_text(bytes);
-            return use.stream ? "" : "an offset needs a stream to record";
-          }};
-}
-
 Declaration declare_pin(std::uint8_t code, std::string_view verb, bool pin, Share for_reference) {
   return {.code = code,
           .verb = verb,
@@ -130,95 +83,51 @@ Declaration declare_on_stream(std::uint8_t code, std::string_view verb, op::OnSt
           .during = during | kBesideOthers};
 }
 
-Declaration declare_release_pool() {
-  return {.code = 9,
-          .verb = "release-pool",
-          .blank = op::ReleasePool{},
-          .fields = {pool_number(at<&op::ReleasePool::pool>), device(at<&op::ReleasePool::device>)},
-          .for_library = {Share::third, 4},
-          .need = {"private pools", "pool_alloc"},
-          .during = kInCapture | kInSleep | kBesideOthers};
-}
-
-Declaration declare_trim() {
-  return {.code = 10,
-          .verb = "trim",
-          .blank = op::Maintain{op::Maintain::Action::trim},
-          .fields = {device(at<&op::Maintain::device>),
-                     {.member = at<&op::Maintain::current>,
-                      .type = Type::other_device,
-                      .name = "current",
-                      .most = kMaxDevices - 1,
-                      .one_in = 4}},
-          .for_reference = {Share::half, 2},
-          .for_library = {Share::two_thirds, 3},
-          .need = {"trims", "trim"},
-          .during = kInSleep | kBesideOthers};
-}
-
-Declaration declare_fail() {
-  return {.code = 14,
-          .verb = "fail",
-          .blank = op::Fail{},
-          .fields = {{at<&Fault::call>, Type::call, Syntax::word, "the driver call", Shrink::never},
-                     {.member = at<&Fault::persistent>,
-                      .type = Type::flag,
-                      .syntax = Syntax::suffix,
-                      .name = "+",
-                      .one_in = 4},
-                     {.member = at<&Fault::nth>,
-                      .syntax = Syntax::word,
-                      .name = "which call is to fail (1 for the next)",
-                      .shrink = Shrink::step,
-                      .least = 1,
-                      .usual = 8,
-                      .rule = "calls are counted from 1, as in 2 or 2+"},
-                     {.member = at<&Fault::code>,
-                      .type = Type::error,
-                      .name = "code",
-                      .least = 1,
-                      .most = 999,
-                      .one_in = 4}},
-          .for_reference = {Share::those_with_faults, 3},
-          .for_library = {Share::those_with_faults, 3},
-          .during = kInCapture | kInSleep | kBesideOthers};
-}
-
-Declaration declare_repeat() {
-  return {.code = 18,
-          .verb = "repeat",
-          .blank = op::Repeat{},
-          .fields = {{.member = at<&op::Repeat::count>,
-                      .syntax = Syntax::word,
-                      .name = "the number of repeats",
-                      .shrink = Shrink::halve,
-                      .most = kMaxRepeats,
-                      .usual = 4},
-                     {.member = at<&op::Repeat::last>,
-                      .name = "last",
-                      .shrink = Shrink::never,
-                      .least = 1,
-                      .most = ~std::uint32_t{0},
-                      .usual = 8,
-                      .always_printed = true,
-                      .rule = "last must be a number of operations, 1 or more"}},
-          .refusal = [](const Op& op, const Preceding& before) -> std::string {
-            const std::uint32_t last = std::get<op::Repeat>(op).last;
-            if (last != 0 && last <= before.operations) return "";
-            if (before.operations == 0) return "there is no operation before it to repeat";
-            return "last must be from 1 to " + std::to_string(before.operations) +
-                   ", the number of operations before it, not " + std::to_string(last);
-          }};
-}
-
 std::vector<Declaration> declare_all() {
   using Maintain = op::Maintain::Action;
   using OnStream = op::OnStream::Action;
   std::vector<Declaration> rows{
-      declare_alloc(),
+      {.code = 0,
+       .verb = "alloc",
+       .blank = op::Alloc{},
+       .fields = {block(at<&op::Alloc::block>, Type::new_block),
+                  size(at<&op::Alloc::bytes>, "the size, after the block's name,"),
+                  device(at<&op::Alloc::device>), stream(at<&op::Alloc::stream>),
+                  flag(at<&op::Alloc::movable>, "movable"), pool(at<&op::Alloc::pool>)},
+       .for_reference = {Share::all, 16},
+       .for_library = {Share::all, 16},
+       .during = kInCapture | kBesideOthers,
+       .read_rest =
+           [](Statement& line, Op& op) {
+             if (line.flag("pinned") && std::get<op::Alloc>(op).movable)
+               throw InputError("a block is movable or pinned, not both");
+           }},
       declare_free(),
-      declare_probe(),
-      declare_use(),
+      {.code = 2,
+       .verb = "probe",
+       .blank = op::Probe{},
+       .fields = {size(at<&op::Probe::bytes>), device(at<&op::Probe::device>),
+                  stream(at<&op::Probe::stream>), pool(at<&op::Probe::pool>)},
+       .for_reference = {Share::half, 2},
+       .during = kInCapture | kBesideOthers},
+      {.code = 3,
+       .verb = "use",
+       .blank = op::Use{},
+       .fields = {block(at<&op::Use::block>),
+                  stream(at<&op::Use::stream>),
+                  {.member = at<&op::Use::offset>, .type = Type::offset, .name = "offset"}},
+       .for_reference = {Share::half, 6},
+       .for_library = {Share::half, 8, 2},
+       .need = {"use on a second stream", "record_stream"},
+       .during = kInCapture | kBesideOthers,
+       .refusal = [](const Op& op, const Preceding& before) -> std::string {
+         const auto& use = std::get<op::Use>(op);
+         const Bytes bytes = before.block->alloc.bytes;
+         if (use.offset == 0) return "";
+         if (use.offset >= bytes)
+           return "the offset lies outside the block, which has " + size_text(bytes);
+         return use.stream ? "" : "an offset needs a stream to record";
+       }},
       declare_pin(4, "pin", true, {Share::half, 3}),
       declare_pin(5, "unpin", false, {}),
       declare_on_stream(6, "finish", OnStream::finish, {Share::half, 3}, {Share::half, 3},
@@ -226,7 +135,19 @@ std::vector<Declaration> declare_all() {
       declare_on_stream(7, "sync", OnStream::sync, {Share::half, 2}, {Share::third, 2}, kInSleep),
       declare_on_stream(8, "retire", OnStream::retire, {Share::half, 1}, {Share::third, 2}, 0,
                         {"streams that are destroyed", "retire_stream"}),
-      declare_trim(),
+      {.code = 10,
+       .verb = "trim",
+       .blank = op::Maintain{op::Maintain::Action::trim},
+       .fields = {device(at<&op::Maintain::device>),
+                  {.member = at<&op::Maintain::current>,
+                   .type = Type::other_device,
+                   .name = "current",
+                   .most = kMaxDevices - 1,
+                   .one_in = 4}},
+       .for_reference = {Share::half, 2},
+       .for_library = {Share::two_thirds, 3},
+       .need = {"trims", "trim"},
+       .during = kInSleep | kBesideOthers},
       {.code = 11,
        .verb = "compact",
        .blank = op::Maintain{Maintain::compact},
@@ -243,9 +164,39 @@ std::vector<Declaration> declare_all() {
        .for_library = {Share::half, 2},
        .need = {"resets of the peaks", "reset_peaks"},
        .during = kInSleep | kBesideOthers},
-      declare_release_pool(),
+      {.code = 9,
+       .verb = "release-pool",
+       .blank = op::ReleasePool{},
+       .fields = {pool_number(at<&op::ReleasePool::pool>), device(at<&op::ReleasePool::device>)},
+       .for_library = {Share::third, 4},
+       .need = {"private pools", "pool_alloc"},
+       .during = kInCapture | kInSleep | kBesideOthers},
       {.code = 13, .verb = "dry-run", .blank = op::DryRun{}, .for_reference = {Share::half, 2}},
-      declare_fail(),
+      {.code = 14,
+       .verb = "fail",
+       .blank = op::Fail{},
+       .fields = {{at<&Fault::call>, Type::call, Syntax::word, "the driver call", Shrink::never},
+                  {.member = at<&Fault::persistent>,
+                   .type = Type::flag,
+                   .syntax = Syntax::suffix,
+                   .name = "+",
+                   .one_in = 4},
+                  {.member = at<&Fault::nth>,
+                   .syntax = Syntax::word,
+                   .name = "which call is to fail (1 for the next)",
+                   .shrink = Shrink::step,
+                   .least = 1,
+                   .usual = 8,
+                   .rule = "calls are counted from 1, as in 2 or 2+"},
+                  {.member = at<&Fault::code>,
+                   .type = Type::error,
+                   .name = "code",
+                   .least = 1,
+                   .most = 999,
+                   .one_in = 4}},
+       .for_reference = {Share::those_with_faults, 3},
+       .for_library = {Share::those_with_faults, 3},
+       .during = kInCapture | kInSleep | kBesideOthers},
       {.code = 15,
        .verb = "heal",
        .blank = op::Heal{},
@@ -264,9 +215,32 @@ std::vector<Declaration> declare_all() {
        .read_rest = read_expect,
        .print_rest = print_expect},
       {.code = 17, .verb = "settle", .blank = op::Settle{}},
-      declare_repeat(),
+      {.code = 18,
+       .verb = "repeat",
+       .blank = op::Repeat{},
+       .fields = {{.member = at<&op::Repeat::count>,
+                   .syntax = Syntax::word,
+                   .name = "the number of repeats",
+                   .shrink = Shrink::halve,
+                   .most = kMaxRepeats,
+                   .usual = 4},
+                  {.member = at<&op::Repeat::last>,
+                   .name = "last",
+                   .shrink = Shrink::never,
+                   .least = 1,
+                   .most = ~std::uint32_t{0},
+                   .usual = 8,
+                   .always_printed = true,
+                   .rule = "last must be a number of operations, 1 or more"}},
+       .refusal = [](const Op& op, const Preceding& before) -> std::string {
+         const std::uint32_t last = std::get<op::Repeat>(op).last;
+         if (last != 0 && last <= before.operations) return "";
+         if (before.operations == 0) return "there is no operation before it to repeat";
+         return "last must be from 1 to " + std::to_string(before.operations) +
+                ", the number of operations before it, not " + std::to_string(last);
+       }},
   };
-  declare_further(rows);
+  std::ranges::move(declare_further(), std::back_inserter(rows));
   return rows;
 }
 

@@ -1,8 +1,8 @@
-#include "program/expect_text.h"
-
+// The text of an `expect` line, after its verb.
 #include <fmt/core.h>
 
 #include "program/invariant.h"
+#include "program/statement.h"
 #include "program/words.h"
 #include "vmmref/oom_report.h"
 #include "vmmref/text.h"

@@ -82,7 +82,7 @@ inline Field pool_number(Member member) {
           .rule = "pools are numbered from 1 to " + std::to_string(kMaxPools)};
 }
 
-/// Adds the rows of further_declarations.cpp.
-void declare_further(std::vector<Declaration>& rows);
+/// The rows of further_declarations.cpp.
+std::vector<Declaration> declare_further();
 
 }  // namespace vmmref::fields

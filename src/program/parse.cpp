@@ -1,9 +1,10 @@
 // Reads a program's text form.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <unordered_map>
 
-#include "program/field_text.h"
+#include "program/declarations.h"
 #include "program/statement.h"
 #include "program/text_file.h"
 #include "program/words.h"
@@ -13,6 +14,68 @@
 namespace vmmref {
 namespace {
 
+std::uint64_t in_range(const Field& field, Field::Value number, std::string_view text) {
+  if (number && *number >= field.least && *number <= field.most) return *number;
+  const std::string range =
+      fmt::format("{} must be a whole number from {} to {}", field.name, field.least, field.most);
+  throw InputError(fmt::format("{}, not {}", field.rule.empty() ? range : field.rule, quote(text)));
+}
+
+Field::Value parse_milliseconds(std::string_view text) {
+  if (!lower_case(text).ends_with("ms")) return std::nullopt;
+  return parse_count(text.substr(0, text.size() - 2));
+}
+
+Call parse_call(std::string_view text) {
+  std::array<std::string_view, kCalls.size()> names;
+  std::transform(kCalls.begin(), kCalls.end(), names.begin(),
+                 [](const CallRow& row) { return row.name; });
+  return kCalls.at(one_of("driver call", text, names)).call;
+}
+
+Result parse_error(const Field& field, std::string_view text) {
+  const auto number = parse_count(text);
+  const auto code =
+      number && *number <= field.most ? static_cast<Result>(*number) : result_named(text);
+  if (code && *code != Result::success) return *code;
+  throw InputError(quote(text) +
+                   " is not an error code; write its number, or a name such as CUDA_ERROR_UNKNOWN");
+}
+
+bool is_in_bytes(const Field& field) {
+  return field.type == Field::Type::size || field.type == Field::Type::offset;
+}
+
+std::uint64_t parse_value(const Field& field, std::string_view text) {
+  if (is_in_bytes(field)) return to_size(text);
+  switch (field.type) {
+    case Field::Type::milliseconds:
+      return in_range(field, parse_milliseconds(text), text);
+    case Field::Type::call:
+      return static_cast<std::uint64_t>(parse_call(text));
+    case Field::Type::error:
+      return static_cast<std::uint64_t>(parse_error(field, text));
+    default:
+      return in_range(field, parse_count(text), text);
+  }
+}
+
+/// Takes the field from the line, if it is there, and sets it.
+void read_field(const Field& field, Statement& line, Op& op) {
+  if (!field.applies_to(op)) return;
+  switch (field.syntax) {
+    case Field::Syntax::word:
+      return field.set(op, is_in_bytes(field) ? line.size(field.name)
+                                              : parse_value(field, line.word(field.name)));
+    case Field::Syntax::suffix:
+      return field.set(op, line.suffix(field.name) ? 1 : 0);
+    case Field::Syntax::flag:
+      return field.set(op, line.flag(field.name) ? 1 : 0);
+    case Field::Syntax::option:
+      if (const auto text = line.option(field.name)) field.set(op, parse_value(field, *text));
+  }
+}
+
 class Parser {
  public:
   explicit Parser(SettingsOf settings) : settings_(settings) {
@@ -20,20 +83,11 @@ class Parser {
   }
 
   Program parse(std::string_view text) {
-    bool started = false;
-    for (std::uint32_t number = 1; !text.empty(); ++number) {
-      std::string_view line = take_line(text);
-      line = trim_space(line.substr(0, line.find('#')));
-      if (line.empty()) continue;
-      try {
-        started ? parse_line(line) : parse_magic(line);
-      } catch (const InputError& error) {
-        throw InputError(fmt::format("line {}: {}", number, error.what()));
-      }
-      started = true;
+    const auto read = [this](std::string_view line, std::uint32_t number) {
+      parse_line(line);
       program_.lines.resize(program_.ops.size(), number);
-    }
-    if (!started)
+    };
+    if (!read_lines(text, parse_magic, read))
       throw InputError("there is no program: the text has only blank lines and comments");
     return std::move(program_);
   }
@@ -180,7 +234,7 @@ class Parser {
 }  // namespace
 
 Program parse_program(std::string_view text, SettingsOf settings) {
-  return Parser(settings).parse(normalize_text(text));
+  return Parser(settings).parse(text);
 }
 
 }  // namespace vmmref

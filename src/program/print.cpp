@@ -1,7 +1,7 @@
 // Writes a program's text form.
 #include <fmt/core.h>
 
-#include "program/field_text.h"
+#include "program/declarations.h"
 #include "program/words.h"
 #include "vmmref/text.h"
 
@@ -16,6 +16,35 @@ int place_in_line(const Field& field) {
   if (field.syntax == Field::Syntax::suffix) return 1;
   if (field.syntax == Field::Syntax::flag) return 2;
   return field.type == Field::Type::stream ? 3 : 4;
+}
+
+std::string value_text(const Field& field, std::uint64_t value) {
+  switch (field.type) {
+    case Field::Type::size:
+      return size_text(value);
+    case Field::Type::milliseconds:
+      return std::to_string(value) + "ms";
+    case Field::Type::call:
+      return std::string(name_of(static_cast<Call>(value)));
+    case Field::Type::error: {
+      const std::string name = name_of(static_cast<Result>(value));
+      return result_named(name) ? name : std::to_string(value);
+    }
+    default:
+      return std::to_string(value);
+  }
+}
+
+/// Appends the field, unless it goes without saying.
+void print_field(const Field& field, const Op& op, const Op& blank, std::string& text) {
+  const Field::Value value = field.get(op);
+  if (!value) return;
+  if (field.syntax == Field::Syntax::word) {
+    text.append(" ").append(value_text(field, *value));
+  } else if (field.always_printed || value != field.get(blank)) {
+    text.append(field.syntax == Field::Syntax::suffix ? "" : " ").append(field.name);
+    if (field.syntax == Field::Syntax::option) text.append("=").append(value_text(field, *value));
+  }
 }
 
 void print_op(const Op& op, const Program& program, std::string& text) {

@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "program/text_file.h"
-#include "vmmref/program.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
@@ -26,6 +25,22 @@ bool same_in_any_case(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
+
+bool read_lines(std::string_view bytes, void (*read_first)(std::string_view line),
+                const std::function<void(std::string_view line, std::uint32_t number)>& read) {
+  const std::string text = normalize_text(bytes);
+  bool started = false;
+  std::string_view rest = text;
+  for (std::uint32_t number = 1; !rest.empty(); ++number) {
+    std::string_view line = take_line(rest);
+    line = trim_space(line.substr(0, line.find('#')));
+    if (line.empty()) continue;
+    read_at("line " + std::to_string(number),
+            [&] { started ? read(line, number) : read_first(line); });
+    started = true;
+  }
+  return started;
+}
 
 Bytes to_size(std::string_view text) {
   if (const auto bytes = parse_size(text)) return *bytes;

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "vmmref/driver.h"
+#include "vmmref/program.h"
 
 namespace vmmref {
 
@@ -41,6 +42,18 @@ class Statement {
   std::vector<std::string> taken_;
   std::string known_;
 };
+
+/// Runs `read`, and puts `place` before the message of an InputError that it throws.
+auto read_at(std::string_view place, const auto& read) try {
+  return read();
+} catch (const InputError& error) {
+  throw InputError(std::string(place) + ": " + error.what());
+}
+
+/// Gives each line of a text file that is not blank, without its comment, to `read`; but the first
+/// to `read_first`. An InputError gets the line's number. False if there is no such line.
+bool read_lines(std::string_view bytes, void (*read_first)(std::string_view line),
+                const std::function<void(std::string_view line, std::uint32_t number)>& read);
 
 /// Throws InputError if the text is not a size.
 Bytes to_size(std::string_view text);

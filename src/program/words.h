@@ -8,6 +8,8 @@
 
 namespace vmmref {
 
+class Statement;
+
 inline constexpr std::string_view kProgramMagic = "vmmref-program";
 inline constexpr std::array<std::string_view, 5> kOutcomeWords{"ok", "oom", "error", "lost",
                                                                "violation"};
@@ -27,5 +29,9 @@ inline bool is_size(op::Expect::Figure figure) {
   return figure != growths && figure != remaps && figure != compactions && figure != retries &&
          figure != waited_ms;
 }
+
+/// The text of an `expect` line, after its verb.
+void read_expect(Statement& line, Op& op);
+void print_expect(const Op& op, std::string& text);
 
 }  // namespace vmmref

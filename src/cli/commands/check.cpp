@@ -8,6 +8,7 @@
 #include "oracle/search/campaign.h"
 #include "oracle/search/survey.h"
 #include "oracle/threads/scheduler.h"
+#include "program/statement.h"
 #include "report/check_report.h"
 #include "trace/input.h"
 #include "vmmref/text.h"
@@ -22,11 +23,6 @@ constexpr double kAllowanceSeconds = 16;
 /// Fewer say too little for a pass, so a shorter search goes on for them, up to this time.
 constexpr std::uint64_t kLeastPrograms = 32;
 constexpr double kLeastProgramsSeconds = 4;
-
-FaultSet fault_set(const CheckArguments& arguments, const OpenSubject& subject) {
-  const std::string word = arguments.faults.value_or(subject.faults);
-  return word == "all" ? FaultSet::all : word == "memory" ? FaultSet::memory : FaultSet::none;
-}
 
 Profile reference_profile(const CheckArguments& arguments) {
   Profile profile;
@@ -47,7 +43,7 @@ CampaignOptions plan(const CheckArguments& arguments, const OpenSubject& subject
   } else {
     apply_overrides(input, subject, header);
   }
-  const FaultSet faults = fault_set(arguments, subject);
+  const FaultSet faults = fault_set_named(arguments.faults.value_or(subject.faults));
   if (subject.is_reference) {
     options.profile = reference_profile(arguments);
     options.profile.claims = header.claims;
@@ -105,11 +101,7 @@ Accepted read_accepted(const CheckArguments& arguments) {
   const std::string& path = *arguments.accepted;
   if (arguments.update_accepted && !std::filesystem::exists(path, error)) return {};
   const std::string text = read_input(path);
-  try {
-    return Accepted(text);
-  } catch (const InputError& wrong) {
-    throw InputError(printable(path) + ": " + wrong.what());
-  }
+  return read_at(printable(path), [&] { return Accepted(text); });
 }
 
 std::string save(const Finding& finding, const CheckArguments& arguments) {

@@ -14,6 +14,7 @@
 #include "explain/torch_start.h"
 #include "oracle/reference_subject.h"
 #include "program/operations.h"
+#include "program/statement.h"
 #include "vmmref/cuda_driver.h"
 #include "vmmref/text.h"
 
@@ -114,12 +115,9 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
     throw InputError(fmt::format("--{} names a function of a shared library, and {} is none",
                                  library.names.begin()->first, quote(name)));
   }
-  double max_waste = 0;
-  try {
-    if (arguments.max_waste) max_waste = parse_max_waste(*arguments.max_waste);
-  } catch (const InputError& error) {
-    throw InputError(std::string("--max-waste: ") + error.what());
-  }
+  const double max_waste = read_at("--max-waste", [&] {
+    return arguments.max_waste ? parse_max_waste(*arguments.max_waste) : 0;
+  });
   if (name == "reference")
     return {name,     in_process(reference_subject()), true, arguments.limits, arguments.claims,
             max_waste};
@@ -163,16 +161,10 @@ OpenSubject open_subject(const SubjectArguments& arguments, Company company) {
 void apply_overrides(const InputArguments& arguments, const OpenSubject& subject,
                      Program& program) {
   if (arguments.capacity) program.capacity_bytes = capacity_argument(*arguments.capacity);
-  try {
-    program.limits = parse_limits(subject.limits, program.limits);
-  } catch (const InputError& error) {
-    throw InputError(std::string("--limits: ") + error.what());
-  }
-  try {
-    program.claims = parse_claims(subject.claims, program.claims);
-  } catch (const InputError& error) {
-    throw InputError(std::string("--claims: ") + error.what());
-  }
+  program.limits =
+      read_at("--limits", [&] { return parse_limits(subject.limits, program.limits); });
+  program.claims =
+      read_at("--claims", [&] { return parse_claims(subject.claims, program.claims); });
   if (subject.max_waste != 0) program.claims.max_waste = subject.max_waste;
   if (subject.is_reference) {
     program.config = layered_config(program.config, arguments.config.value_or(""));

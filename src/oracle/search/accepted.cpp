@@ -11,13 +11,15 @@
 namespace vmmref {
 namespace {
 
-void read_version(Statement& line) {
+void read_version(std::string_view text) {
+  Statement line(text);
   const std::string_view magic = line.word("");
   if (lower_case(magic) != "vmmref-accepted") {
     throw InputError("the file must start with 'vmmref-accepted 1', not with " + quote(magic));
   }
   const std::string_view version = line.word("the format's version");
   if (version != "1") throw InputError("this vmmref reads version 1, not " + quote(version));
+  line.finish();
 }
 
 std::string read_pattern(Statement& line) {
@@ -47,23 +49,13 @@ std::string read_pattern(Statement& line) {
 }  // namespace
 
 Accepted::Accepted(std::string_view text) : text_(text) {
-  const std::string plain = normalize_text(text);
-  bool started = false;
-  std::string_view rest = plain;
-  for (int number = 1; !rest.empty(); ++number) {
-    std::string_view words = take_line(rest);
-    words = trim_space(words.substr(0, words.find('#')));
-    if (words.empty()) continue;
-    try {
-      Statement line(words);
-      started ? patterns_.push_back(read_pattern(line)) : read_version(line);
-      line.finish();
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("line {}: {}", number, error.what()));
-    }
-    started = true;
-  }
-  if (!started) throw InputError("the file must start with 'vmmref-accepted 1', and is empty");
+  const auto read = [this](std::string_view words, std::uint32_t /*number*/) {
+    Statement line(words);
+    patterns_.push_back(read_pattern(line));
+    line.finish();
+  };
+  if (!read_lines(text, read_version, read))
+    throw InputError("the file must start with 'vmmref-accepted 1', and is empty");
 }
 
 bool Accepted::has(const std::string& id) const {

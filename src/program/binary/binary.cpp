@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "program/binary/layouts.h"
+#include "program/binary/wire.h"
 #include "program/settings.h"
 
 namespace vmmref {

@@ -1,4 +1,4 @@
-#include "program/binary/layouts.h"
+#include "program/binary/wire.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "program/binary/layouts.h"
+#include "program/binary/wire.h"
 
 #include <algorithm>
 
@@ -58,27 +58,6 @@ op::Fail read_fail(Reader& in) {
   return fail;
 }
 
-Op read_on_block(Code code, Reader& in, const LiveBlocks& live) {
-  const BlockId block = read_block(in, live);
-  switch (code) {
-    case kFreeLater:
-      return op::Free{block, op::Free::When::later,
-                      static_cast<std::uint32_t>(
-                          std::min<std::uint64_t>(in.number(kUsualDelay), kLongestDelayMs))};
-    case kFreeOnOom:
-      return op::Free{block, op::Free::When::on_oom};
-    case kUse:
-      return op::Use{block};
-    case kUseOn:
-      return op::Use{block, read_stream(in), in.number(2)};
-    case kPin:
-    case kUnpin:
-      return op::Pin{block, code == kPin};
-    default:
-      return op::Free{block};
-  }
-}
-
 Op read_unmarked_op(Reader& in, const LiveBlocks& live) {
   switch (const Code code = kCodes.at(in.byte() % kCodes.size())) {
     case kAlloc:
@@ -102,8 +81,21 @@ Op read_unmarked_op(Reader& in, const LiveBlocks& live) {
       return op::Heal{};
     case kOccupy:
       return op::Occupy{in.size(), read_device(in)};
+    case kFreeLater:
+      return op::Free{read_block(in, live), op::Free::When::later,
+                      static_cast<std::uint32_t>(
+                          std::min<std::uint64_t>(in.number(kUsualDelay), kLongestDelayMs))};
+    case kFreeOnOom:
+      return op::Free{read_block(in, live), op::Free::When::on_oom};
+    case kUse:
+      return op::Use{read_block(in, live)};
+    case kUseOn:
+      return op::Use{read_block(in, live), read_stream(in), in.number(2)};
+    case kPin:
+    case kUnpin:
+      return op::Pin{read_block(in, live), code == kPin};
     default:
-      return read_on_block(code, in, live);
+      return op::Free{read_block(in, live)};
   }
 }
 

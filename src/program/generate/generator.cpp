@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "program/binary/layouts.h"
+#include "program/binary/wire.h"
 #include "program/settings.h"
 
 namespace vmmref {

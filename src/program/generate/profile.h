@@ -17,6 +17,11 @@ enum class FaultSet {
   all,
 };
 
+/// As --faults names them.
+constexpr FaultSet fault_set_named(std::string_view word) {
+  return word == "all" ? FaultSet::all : word == "none" ? FaultSet::none : FaultSet::memory;
+}
+
 constexpr bool includes(FaultSet faults, Call call) {
   return faults == FaultSet::all ||
          (faults == FaultSet::memory && (acquires(call) || gives_back(call) || call == Call::copy));
