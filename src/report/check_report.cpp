@@ -60,11 +60,6 @@ std::string junit_outcome(Invariant invariant, const Check& check, int& failures
 
 }  // namespace
 
-std::size_t Check::new_findings() const {
-  return static_cast<std::size_t>(std::count_if(
-      findings.begin(), findings.end(), [](const SavedFinding& saved) { return !saved.accepted; }));
-}
-
 std::vector<Cause> Check::causes() const {
   std::vector<Cause> all;
   for (const SavedFinding& saved : findings) {

@@ -37,7 +37,9 @@ struct Check {
   /// Why it is no pass even without a finding, if it is not.
   std::optional<std::string> incomplete{};
 
-  std::size_t new_findings() const;
+  std::size_t new_findings() const {
+    return std::ranges::count(findings, false, &SavedFinding::accepted);
+  }
   /// Those that need no injected fault come first.
   std::vector<Cause> causes() const;
 };

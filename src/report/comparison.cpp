@@ -1,5 +1,4 @@
-#include "report/comparison.h"
-
+// What `vmmref compare` prints.
 #include <algorithm>
 
 #include "program/text_file.h"

@@ -1,7 +1,6 @@
 // What each command but `explain` prints with --json.
 #include "report/json.h"
 #include "report/check_report.h"
-#include "report/comparison.h"
 #include "report/replay_report.h"
 #include "report/run_report.h"
 
@@ -40,15 +39,13 @@ Json with_scope(Json json, const Scope& scope) {
 }
 
 Json frames_json(const std::vector<Frame>& frames) {
-  Json list = Json::array();
-  for (const Frame& frame : frames) {
-    list.push_back({{"function", function_text(frame)},
-                    {"file", frame.file.empty() ? Json() : Json(frame.file)},
-                    {"line", frame.file.empty() ? Json() : Json(frame.line)},
-                    {"module", frame.module},
-                    {"offset", frame.offset}});
-  }
-  return list;
+  return list_of(frames, [](const Frame& frame) {
+    return Json{{"function", function_text(frame)},
+                {"file", null_unless(!frame.file.empty(), frame.file)},
+                {"line", null_unless(!frame.file.empty(), frame.line)},
+                {"module", frame.module},
+                {"offset", frame.offset}};
+  });
 }
 
 Json finding_json(const SavedFinding& saved) {
@@ -106,14 +103,13 @@ std::string run_json(const RunReport& report) { return dump(run_object(report));
 std::string sweep_json(const CommandSweep& sweep) {
   Json groups = Json::array();
   for (const CommandSweep::Group& group : sweep.groups) {
-    Json faults = Json::array();
-    for (const ProcessFault& armed : group.faults) faults.push_back(flag_of(sweep, armed));
+    const auto flag = [&](const ProcessFault& armed) { return flag_of(sweep, armed); };
     groups.push_back({{"cause", group.cause},
                       {"outcome", group.outcome},
                       {"finding", group.is_finding},
                       {"details", group.details},
                       {"stack", frames_json(group.stack)},
-                      {"faults", faults},
+                      {"faults", list_of(group.faults, flag)},
                       {"rerun", rerun(sweep, group.faults[0])}});
   }
   const std::string shortfall = sweep.shortfall();

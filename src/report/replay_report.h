@@ -1,4 +1,4 @@
-// What `vmmref replay` prints.
+// What `vmmref replay` prints; and `vmmref compare`, of several replays.
 #pragma once
 
 #include <string>
@@ -18,6 +18,23 @@ struct Replay {
 
 std::string replay_text(const Replay& replay);
 std::string replay_json(const Replay& replay);
+
+struct Comparison {
+  struct Row {
+    std::string subject;
+    std::string config;
+    RunResult result;
+  };
+
+  std::string path;
+  /// The reference comes first.
+  std::vector<Row> rows;
+
+  const RunResult& reference() const { return rows.at(0).result; }
+};
+
+std::string comparison_text(const Comparison& comparison);
+std::string comparison_json(const Comparison& comparison);
 
 /// "line 7 (alloc c 5MiB)", or what else tells the user where an operation is.
 std::string where(const Program& program, std::size_t op_index);

@@ -2,7 +2,7 @@
 
 #include "adapters/installed/peers.h"
 #include "cli/commands/subjects.h"
-#include "report/comparison.h"
+#include "report/replay_report.h"
 
 namespace vmmref::cli {
 namespace {
