@@ -8,7 +8,6 @@
 
 #include "adapters/subprocess.h"
 #include "adapters/support_folder.h"
-#include "cli/commands/record_folder.h"
 #include "driver/cuda/api.h"
 #include "shim/run_record.h"
 

@@ -31,4 +31,7 @@ class Launcher {
   std::optional<std::string> gpu_;
 };
 
+/// Adds each process that has kept a record in the folder.
+void add_records(const std::string& folder, RunReport& report);
+
 }  // namespace vmmref::cli

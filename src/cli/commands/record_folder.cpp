@@ -1,5 +1,4 @@
-#include "cli/commands/record_folder.h"
-
+// Reads the records that the processes of a run have kept.
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
@@ -8,6 +7,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "cli/commands/launcher.h"
 #include "shim/run_record.h"
 #include "vmmref/program.h"
 
