@@ -21,19 +21,19 @@ class Pickler {
     end_value();
   }
 
-  void number(std::uint64_t value) {
+  void number(std::string_view key, std::uint64_t value) {
+    word(key);
     // Little-endian and signed, so the top bit must be clear.
     std::string digits;
     for (; value >= 0x80; value >>= 8) digits += static_cast<char>(value);
     digits += static_cast<char>(value);
     bytes_ += {'\x8a', static_cast<char>(digits.size())};
     bytes_ += digits;
-    end_value();
   }
 
-  void boolean(bool value) {
+  void boolean(std::string_view key, bool value) {
+    word(key);
     bytes_ += value ? '\x88' : '\x89';
-    end_value();
   }
 
   /// For literals: fewer than 256 different ones, each of fewer than 256 bytes. Each is spelt once.
@@ -47,17 +47,9 @@ class Pickler {
     end_value();
   }
 
-  void number(std::string_view key, std::uint64_t value) {
-    word(key);
-    number(value);
-  }
   void word(std::string_view key, std::string_view text) {
     word(key);
     word(text);
-  }
-  void boolean(std::string_view key, bool value) {
-    word(key);
-    boolean(value);
   }
   void open_list(std::string_view key) {
     word(key);
