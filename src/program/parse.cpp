@@ -28,8 +28,7 @@ Field::Value parse_milliseconds(std::string_view text) {
 
 Call parse_call(std::string_view text) {
   std::array<std::string_view, kCalls.size()> names;
-  std::transform(kCalls.begin(), kCalls.end(), names.begin(),
-                 [](const CallRow& row) { return row.name; });
+  std::ranges::transform(kCalls, names.begin(), &CallRow::name);
   return kCalls.at(one_of("driver call", text, names)).call;
 }
 

@@ -48,14 +48,12 @@ std::string normalize_text(std::string_view bytes) {
   std::string text;
   text.reserve(bytes.size());
   while (!bytes.empty()) {
-    const auto* special = std::find_if(bytes.begin(), bytes.end(), [](char c) {
-      return c == '\r' || static_cast<unsigned char>(c) >= 0xc2;
-    });
+    const auto* special = std::ranges::find_if(
+        bytes, [](char c) { return c == '\r' || static_cast<unsigned char>(c) >= 0xc2; });
     text.append(bytes.begin(), special);
     bytes.remove_prefix(static_cast<std::size_t>(special - bytes.begin()));
-    const auto* found =
-        std::find_if(kReplacements.begin(), kReplacements.end(),
-                     [&](const auto& pair) { return bytes.starts_with(pair.first); });
+    const auto* found = std::ranges::find_if(
+        kReplacements, [&](const auto& pair) { return bytes.starts_with(pair.first); });
     const bool replaced = found != kReplacements.end();
     const std::string_view old = replaced ? found->first : bytes.substr(0, 1);
     text += replaced ? found->second : old;

@@ -52,12 +52,11 @@ Json result_of(const Cause& cause) {
     const Json stack{{"message", sarif_message(what)}, {"frames", list}};
     if (std::find(stacks.begin(), stacks.end(), stack) == stacks.end()) stacks.push_back(stack);
   }
-  Json programs = Json::array();
-  for (const SavedFinding* saved : cause.findings) {
-    programs.push_back(
-        {{"physicalLocation", {{"artifactLocation", artifact_at(saved->path)}}},
-         {"message", sarif_message(saved->finding.id + ": " + saved->finding.violation.message)}});
-  }
+  const Json programs = list_of(cause.findings, [](const SavedFinding* saved) {
+    return Json{
+        {"physicalLocation", {{"artifactLocation", artifact_at(saved->path)}}},
+        {"message", sarif_message(saved->finding.id + ": " + saved->finding.violation.message)}};
+  });
   // A result with no file is not shown, so the program stands in for the source.
   Json location = stacks.empty() ? Json::object() : stacks[0]["frames"][0]["location"];
   if (!location.contains("physicalLocation"))
@@ -78,14 +77,11 @@ Json result_of(const Cause& cause) {
 }  // namespace
 
 std::string check_sarif(const Check& check, std::string_view version) {
-  Json rules = Json::array();
-  for (const std::string_view name : kInvariantNames) {
-    rules.push_back(
-        {{"id", name},
-         {"shortDescription", sarif_message(fmt::format("The allocator violates {}", name))}});
-  }
-  Json results = Json::array();
-  for (const Cause& cause : check.causes()) results.push_back(result_of(cause));
+  const Json rules = list_of(kInvariantNames, [](std::string_view name) {
+    return Json{
+        {"id", name},
+        {"shortDescription", sarif_message(fmt::format("The allocator violates {}", name))}};
+  });
   Json notes = Json::array();
   notes.push_back({{"level", "note"},
                    {"message", sarif_message(scope_text(check.scope) + verdict_text(check))}});
@@ -95,7 +91,7 @@ std::string check_sarif(const Check& check, std::string_view version) {
       {"tool", {{"driver", {{"name", "vmmref"}, {"version", version}, {"rules", rules}}}}},
       {"invocations", Json::array({{{"executionSuccessful", !check.incomplete},
                                     {"toolExecutionNotifications", notes}}})},
-      {"results", results}};
+      {"results", list_of(check.causes(), result_of)}};
   return dump({{"$schema", "https://json.schemastore.org/sarif-2.1.0.json"},
                {"version", "2.1.0"},
                {"runs", Json::array({run})}});

@@ -108,16 +108,15 @@ RunReport Launcher::run(const std::vector<Fault>& faults) const {
   return report_of(status, folder, gpu_);
 }
 
-RunReport Launcher::run_quietly(const Quiet& how) const {
+RunReport Launcher::run_quietly(double seconds, const std::optional<ProcessFault>& fault) const {
   const HeldSignals held;
   const ScratchFolder folder;
-  Launch launch =
-      how.fault ? launch_of(arguments_, variables_, folder, {how.fault->fault}, how.fault->process)
-                : launch_of(arguments_, variables_, folder, {}, 0);
-  launch.variables.push_back(fmt::format("{}={}", shim::kSweepVariable, how.fault ? 1 : 2));
+  Launch launch = fault ? launch_of(arguments_, variables_, folder, {fault->fault}, fault->process)
+                        : launch_of(arguments_, variables_, folder, {}, 0);
+  launch.variables.push_back(fmt::format("{}={}", shim::kSweepVariable, fault ? 1 : 2));
   QuietProcess command(launch);
   // Those that outlive it are read as still running, before they are ended.
-  RunReport report = report_of(command.finish(how.seconds, 8 * KiB), folder, gpu_);
+  RunReport report = report_of(command.finish(seconds, 8 * KiB), folder, gpu_);
   // A worker may have left the group, as those of torchrun do. It has its record mapped.
   for (const int process : report.running) {
     if (file_bytes(fmt::format("/proc/{}/maps", process)).find(basename(folder.path().c_str())) !=

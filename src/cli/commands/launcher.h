@@ -16,14 +16,9 @@ class Launcher {
   /// In the user's terminal. A signal goes to the command, and there is still a report.
   RunReport run(const std::vector<Fault>& faults) const;
 
-  struct Quiet {
-    std::optional<ProcessFault> fault{};
-    /// After this long it is killed.
-    double seconds = 0;
-  };
   /// With no fault, it notes RunReport::sites. With no input, and its output kept for the report.
-  /// It takes its children with it, and a signal to us kills it too.
-  RunReport run_quietly(const Quiet& how) const;
+  /// It takes its children with it, and a signal to us kills it too, as does the end of `seconds`.
+  RunReport run_quietly(double seconds, const std::optional<ProcessFault>& fault = {}) const;
 
  private:
   const RunArguments& arguments_;

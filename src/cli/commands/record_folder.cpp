@@ -16,8 +16,7 @@ namespace {
 
 void add_messages(const shim::Messages& messages, Tally& tally) {
   const auto add = [&](std::string_view text, std::uint64_t count) {
-    auto it =
-        std::find_if(tally.begin(), tally.end(), [&](auto& old) { return old.first == text; });
+    auto it = std::ranges::find_if(tally, [&](auto& old) { return old.first == text; });
     if (it == tally.end()) it = tally.emplace(it, text, 0);
     it->second += count;
   };

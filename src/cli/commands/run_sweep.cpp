@@ -75,7 +75,7 @@ void try_calls(const Launcher& launcher, ProgressLine& progress, CommandSweep& s
       fmt::print(stderr, "{}\n", state);
       logged_at = progress.seconds();
     }
-    const RunReport run = launcher.run_quietly({fault, sweep.patience_seconds});
+    const RunReport run = launcher.run_quietly(sweep.patience_seconds, fault);
     if (interrupted() != 0) break;
     sweep.add(*fault, run, symbolize(run.first_fault, run.modules));
     sweep.places_left = order.sites_left();
@@ -95,7 +95,7 @@ int sweep_command(const RunArguments& arguments) {
   if (arguments.devices != 1)
     sweep.flags.insert(sweep.flags.end(), {"--devices", std::to_string(arguments.devices)});
   if (arguments.driver != "mock") sweep.flags.insert(sweep.flags.end(), {"--driver", "cuda"});
-  sweep.plain = launcher.run_quietly({.seconds = arguments.seconds});
+  sweep.plain = launcher.run_quietly(arguments.seconds);
   if (sweep.can_be_swept()) try_calls(launcher, progress, sweep);
   progress.clear();
   sweep.seconds = progress.seconds();

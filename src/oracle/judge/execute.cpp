@@ -40,8 +40,7 @@ RunResult run_program(const Program& program, const Executor& execute, const Run
     if (!result.unmodelled) result.unmodelled = inquiry.unmodelled;
     for (const Violation& violation : inquiry.violations) result.add(violation);
   }
-  std::stable_sort(result.violations.begin(), result.violations.end(),
-                   [](const auto& a, const auto& b) { return a.op_index < b.op_index; });
+  std::ranges::stable_sort(result.violations, {}, &Violation::op_index);
   judge_expected_violations(program, result);
   return result;
 }

@@ -1,7 +1,6 @@
 // With nothing live, all work finished and after a trim, a subject serves what a fresh one does. If
 // not, that breaks `failure-atomic` where a fault is to blame, and else `honest-oom`.
 #include "oracle/monitors/monitor.h"
-#include "program/operations.h"
 
 namespace vmmref {
 

@@ -2,7 +2,6 @@
 // rounded up to the subject's smallest growth, are under 1/R of the device, and the reference
 // serves it.
 #include "oracle/monitors/monitor.h"
-#include "program/operations.h"
 #include "vmmref/text.h"
 
 namespace vmmref {

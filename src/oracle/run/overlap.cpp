@@ -1,6 +1,5 @@
 // What the interpreter does differently under a scheduler, and while calls overlap.
 #include "oracle/run/interpreter.h"
-#include "program/operations.h"
 
 namespace vmmref {
 namespace {
@@ -107,8 +106,7 @@ Stint* Interpreter::stint() {
 
 PoolId Interpreter::innermost_scope(int device, int of_thread) const {
   const std::vector<Scope>& scopes = devices.at(device).scopes;
-  const auto found = std::find_if(scopes.rbegin(), scopes.rend(),
-                                  [&](const Scope& scope) { return scope.thread == of_thread; });
+  const auto found = std::ranges::find(scopes.rbegin(), scopes.rend(), of_thread, &Scope::thread);
   return found != scopes.rend() ? found->pool : 0;
 }
 

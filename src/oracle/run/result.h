@@ -204,8 +204,7 @@ struct RunResult : RunCounts {
 /// The operations at which one run is out of memory, and the reference's is not.
 inline std::vector<std::size_t> avoidable_ooms(const RunResult& run, const RunResult& reference) {
   std::vector<std::size_t> ops;
-  std::set_difference(run.oom_ops.begin(), run.oom_ops.end(), reference.oom_ops.begin(),
-                      reference.oom_ops.end(), std::back_inserter(ops));
+  std::ranges::set_difference(run.oom_ops, reference.oom_ops, std::back_inserter(ops));
   return ops;
 }
 

@@ -46,7 +46,7 @@ std::string finding_id(const Violation& violation, const Program& program) {
 bool needs_no_more(std::string_view known, std::string_view id) {
   const std::set<std::string_view> has = parts_of(known);
   const std::set<std::string_view> wants = parts_of(id);
-  return std::includes(wants.begin(), wants.end(), has.begin(), has.end()) &&
+  return std::ranges::includes(wants, has) &&
          std::all_of(wants.begin(), wants.end(), [&](std::string_view part) {
            return has.contains(part) || part.starts_with('+') || part == ".pool" ||
                   part == ".huge" || part == ".threads";

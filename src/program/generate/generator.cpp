@@ -124,8 +124,7 @@ void Generator::choose_mix(Choices& choices, const Profile& profile) {
 std::uint64_t Generator::weight_of(const Declaration& declared, const Profile& profile) const {
   const Share& share = share_of(declared);
   if (!for_library_) return share.weight;
-  const std::vector<std::string>& lacks = profile.library->lacks;
-  const bool lacking = std::find(lacks.begin(), lacks.end(), declared.need.function) != lacks.end();
+  const bool lacking = std::ranges::count(profile.library->lacks, declared.need.function) != 0;
   return lacking && !declared.need.function.empty() ? share.weight_if_lacking : share.weight;
 }
 

@@ -145,9 +145,8 @@ void check_compacted(const Pools& pools, const Scene& scene) {
     const bool is_spared = scene.grows_as_paddle() && scene.step.kind == Step::Kind::allocate &&
                            &pool != &pools[scene.request_pool()];
     if (is_spared) continue;
-    const bool has_pinned = std::any_of(pool.blocks.begin(), pool.blocks.end(), [](const Block& b) {
-      return b.is_live() && !b.can_move();
-    });
+    const bool has_pinned = std::ranges::any_of(
+        pool.blocks, [](const Block& b) { return b.is_live() && !b.can_move(); });
     for (const auto& [block, target] : model::stragglers(pool)) {
       const auto needed =
           model::pages_touched(pools, scene.state.page_bytes, target, target + block->size);
