@@ -1,12 +1,19 @@
 # The stand-ins for libcuda and libcudart. names/ lists what NVIDIA's libraries export, in CUDA 13.0
 # and 12.9: nm -D --defined-only LIBRARY | awk '$2 == "T" {print $3}' | sed 's/@.*//' | sort -u
+# cudart.txt has what both runtimes export, and cudart12.txt and cudart13.txt the rest of each.
+
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
 
 # vmmref_standin(NAME FILE_NAME SOVERSION SYMBOL_VERSION SOURCE...) makes vmmref_standin_NAME.
 function(vmmref_standin name file_name soversion symbol_version)
   set(target vmmref_standin_${name})
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS names/${name}.txt)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS names/${file_name}.txt
+                                                                 names/${name}.txt)
+  file(STRINGS names/${file_name}.txt shared)
   file(STRINGS names/${name}.txt stubs)
+  list(APPEND stubs ${shared})
+  list(REMOVE_DUPLICATES stubs)
   list(TRANSFORM stubs REPLACE "(.+)" "VMMREF_STUB(\\1)\n")
   string(JOIN "" stubs ${stubs})
   file(CONFIGURE OUTPUT ${generated}/stubs.inc CONTENT "${stubs}")
@@ -14,14 +21,13 @@ function(vmmref_standin name file_name soversion symbol_version)
        CONTENT "${symbol_version} { global: cu*; __cuda*; vmmref_shim_*; local: *; };\n")
 
   add_library(${target} SHARED stubs.cpp ${ARGN})
-  target_include_directories(${target} PRIVATE ${generated} ${PROJECT_SOURCE_DIR}/include
-                                               ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${target} PRIVATE ${generated})
   # The two runtimes have the same names and may share a process: each calls its own.
   target_link_options(${target} PRIVATE LINKER:--version-script=${generated}/exports.map
                                         LINKER:-Bsymbolic LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${file_name} SUFFIX .so.${soversion} INSTALL_RPATH $ORIGIN
-    LINK_DEPENDS ${generated}/exports.map LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
+    LINK_DEPENDS ${generated}/exports.map)
 endfunction()
 
 # A stub is weak and gives way to a real definition, which must therefore be in another unit.
@@ -37,20 +43,20 @@ target_link_libraries(vmmref_standin_cuda PRIVATE vmmref_recording)
 file(GLOB runtime_sources CONFIGURE_DEPENDS cudart/*.cpp)
 list(FILTER runtime_sources EXCLUDE REGEX "/versioned\\.cpp$")
 add_library(vmmref_standin_runtime OBJECT ${runtime_sources})
-target_include_directories(vmmref_standin_runtime PRIVATE ${PROJECT_SOURCE_DIR}/include
-                                                          ${PROJECT_SOURCE_DIR}/src)
 foreach(major 12 13)
   vmmref_standin(cudart${major} cudart ${major} libcudart.so.${major} cudart/versioned.cpp)
   target_compile_definitions(vmmref_standin_cudart${major} PRIVATE VMMREF_CUDART_MAJOR=${major})
   target_link_libraries(vmmref_standin_cudart${major} PRIVATE vmmref_standin_runtime
                                                               vmmref_standin_cuda)
+  # In place of the static runtime, a linker script that names the shared one.
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/lib/vmmref/cuda${major}/libcudart_static.a
+       CONTENT "INPUT(../libcudart.so.${major})\n")
 endforeach()
 
 add_library(vmmref_standin_nvml SHARED nvml.cpp)
 target_link_libraries(vmmref_standin_nvml PRIVATE vmmref_standin_cuda)
 set_target_properties(vmmref_standin_nvml PROPERTIES
-  OUTPUT_NAME nvidia-ml SUFFIX .so.1 INSTALL_RPATH $ORIGIN
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
+                      OUTPUT_NAME nvidia-ml SUFFIX .so.1 INSTALL_RPATH $ORIGIN)
 
 file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
 add_library(vmmref_gpu MODULE ${gpu_sources})
@@ -66,18 +72,9 @@ foreach(name static_runtime gpu_lookups)
   add_library(vmmref_${name} MODULE loader/${name}.cpp)
   target_compile_options(vmmref_${name} PRIVATE -O2 -fno-exceptions -fno-sanitize=all)
   target_link_options(vmmref_${name} PRIVATE -fno-sanitize=all LINKER:--as-needed)
-  set_target_properties(vmmref_${name} PROPERTIES
-                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
-endforeach()
-
-# In place of the static runtime, a linker script that names the shared one.
-foreach(major 12 13)
-  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/lib/vmmref/cuda${major}/libcudart_static.a
-       CONTENT "INPUT(../libcudart.so.${major})\n")
 endforeach()
 
 # For -lcuda and -lcudart.
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/vmmref)
 file(CREATE_LINK libcuda.so.1 ${PROJECT_BINARY_DIR}/lib/vmmref/libcuda.so SYMBOLIC)
 file(CREATE_LINK libcudart.so.13 ${PROJECT_BINARY_DIR}/lib/vmmref/libcudart.so SYMBOLIC)
 
