@@ -48,19 +48,12 @@ void after_fork_in_child() {
   }
 }
 
-class Entering {
- public:
-  explicit Entering(void (*observer)(bool)) : observer_(observer) {
-    if (observer_ != nullptr) observer_(true);
+/// Tells the Host, however an entry point ends.
+struct Leaving {
+  void (*observer)(bool enters);
+  ~Leaving() {
+    if (observer != nullptr) observer(false);
   }
-  Entering(const Entering&) = delete;
-  Entering& operator=(const Entering&) = delete;
-  ~Entering() {
-    if (observer_ != nullptr) observer_(false);
-  }
-
- private:
-  void (*observer_)(bool);
 };
 
 Result run_body(World& world, Result (*body)(const void*, World&), const void* closure) {
@@ -79,7 +72,9 @@ Result run_body(World& world, Result (*body)(const void*, World&), const void* c
 Result run_entry(Needs needs, Result (*body)(const void*, World&), const void* closure) {
   Process& self = process();
   if (self.is_cut_off) return kNotInitialized;
-  const Entering entering(self.at_entry);
+  void (*const observer)(bool) = self.at_entry;
+  if (observer != nullptr) observer(true);
+  const Leaving leaving{observer};
   const std::lock_guard lock(self.mutex);
   if (!self.world) {
     self.standalone = std::make_unique<Standalone>();

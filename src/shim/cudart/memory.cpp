@@ -78,9 +78,9 @@ VMMREF_FORWARD(cudaHostGetDevicePointer, in_context, cuMemHostGetDevicePointer_v
 VMMREF_FORWARD(cudaIpcGetMemHandle, in_context, cuIpcGetMemHandle, 2)
 VMMREF_FORWARD(cudaIpcOpenMemHandle, in_context, cuIpcOpenMemHandle_v2, 3)
 VMMREF_FORWARD(cudaIpcCloseMemHandle, in_context, cuIpcCloseMemHandle, 1)
-VMMREF_FORWARD(cudaMallocAsync, in_context, cuMemAllocAsync, 3)
-VMMREF_FORWARD(cudaMallocFromPoolAsync, in_context, cuMemAllocFromPoolAsync, 4)
-VMMREF_FORWARD(cudaFreeAsync, in_context, cuMemFreeAsync, 2)
+VMMREF_FORWARD_ON_STREAM(cudaMallocAsync, cuMemAllocAsync, 3)
+VMMREF_FORWARD_ON_STREAM(cudaMallocFromPoolAsync, cuMemAllocFromPoolAsync, 4)
+VMMREF_FORWARD_ON_STREAM(cudaFreeAsync, cuMemFreeAsync, 2)
 VMMREF_FORWARD(cudaMemPoolCreate, initialised, cuMemPoolCreate, 2)
 VMMREF_FORWARD(cudaMemPoolDestroy, initialised, cuMemPoolDestroy, 1)
 VMMREF_FORWARD(cudaMemPoolTrimTo, initialised, cuMemPoolTrimTo, 2)
@@ -95,9 +95,6 @@ VMMREF_PER_THREAD(cudaMemcpy, _ptds, 4)
 VMMREF_PER_THREAD(cudaMemcpyAsync, _ptsz, 5)
 VMMREF_PER_THREAD(cudaMemset, _ptds, 3)
 VMMREF_PER_THREAD(cudaMemsetAsync, _ptsz, 4)
-VMMREF_PER_THREAD(cudaMallocAsync, _ptsz, 3)
-VMMREF_PER_THREAD(cudaMallocFromPoolAsync, _ptsz, 4)
-VMMREF_PER_THREAD(cudaFreeAsync, _ptsz, 2)
 
 }  // extern "C"
 }  // namespace vmmref::shim

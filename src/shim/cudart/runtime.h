@@ -33,3 +33,8 @@ Result in_context(const Function& function, Arguments... arguments) {
   Result name(VMMREF_PARAMETERS_##count(function)) {  \
     return frame(function, VMMREF_ARGUMENTS_##count); \
   }
+
+/// The same in a context, for a function that takes a stream, and so has a _ptsz variant too.
+#define VMMREF_FORWARD_ON_STREAM(name, function, count) \
+  VMMREF_FORWARD(name, in_context, function, count)     \
+  VMMREF_PER_THREAD(name, _ptsz, count)

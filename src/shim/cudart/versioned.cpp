@@ -65,15 +65,12 @@ VMMREF_FORWARD(cudaEventElapsedTime_v2, in_context, cuEventElapsedTime_v2, 3)
 Result cudaStreamGetCaptureInfo(Stream stream, CaptureStatus* status, std::uint64_t* id) {
   return in_context(cuStreamGetCaptureInfo_v2, stream, status, id, nullptr, nullptr);
 }
-VMMREF_FORWARD(cudaStreamGetCaptureInfo_v2, in_context, cuStreamGetCaptureInfo_v2, 5)
-VMMREF_FORWARD(cudaStreamGetCaptureInfo_v3, in_context, cuStreamGetCaptureInfo_v2, 5)
+VMMREF_FORWARD_ON_STREAM(cudaStreamGetCaptureInfo_v2, cuStreamGetCaptureInfo_v2, 5)
+VMMREF_FORWARD_ON_STREAM(cudaStreamGetCaptureInfo_v3, cuStreamGetCaptureInfo_v2, 5)
 VMMREF_PER_THREAD(cudaStreamGetCaptureInfo, _ptsz, 3)
-VMMREF_PER_THREAD(cudaStreamGetCaptureInfo_v2, _ptsz, 5)
-VMMREF_PER_THREAD(cudaStreamGetCaptureInfo_v3, _ptsz, 5)
 #else
 VMMREF_FORWARD(cudaGetDeviceProperties, initialised, get_properties, 2)
-VMMREF_FORWARD(cudaStreamGetCaptureInfo, in_context, cuStreamGetCaptureInfo_v2, 5)
-VMMREF_PER_THREAD(cudaStreamGetCaptureInfo, _ptsz, 5)
+VMMREF_FORWARD_ON_STREAM(cudaStreamGetCaptureInfo, cuStreamGetCaptureInfo_v2, 5)
 #endif
 
 }  // extern "C"
