@@ -72,10 +72,12 @@ Bytes AddressSpace::take_peak_bytes(int device) {
   return std::exchange(state.peak_bytes, state.held_bytes());
 }
 
-bool AddressSpace::is_unreserved(Address address, Bytes bytes) const {
+std::optional<AddressRange> AddressSpace::reservation_at(Address address, Bytes bytes) const {
   const auto next = reservations_.lower_bound(address + bytes);
-  if (next == reservations_.begin()) return true;
-  return std::prev(next)->first + std::prev(next)->second.bytes <= address;
+  if (next == reservations_.begin()) return std::nullopt;
+  const auto& [base, reservation] = *std::prev(next);
+  if (base + reservation.bytes <= address) return std::nullopt;
+  return AddressRange{base, base + reservation.bytes};
 }
 
 Address AddressSpace::find_addresses(Bytes bytes, Bytes alignment) const {
@@ -109,7 +111,7 @@ Answer AddressSpace::reserve(int device, Bytes bytes, Bytes alignment, Address h
   if (!can_reserve(bytes) || bytes > reservable_.end) return kNoRoom;
   alignment = std::max(alignment, kPage);
   const bool hint_is_good = hint >= reservable_.begin && hint <= reservable_.end - bytes &&
-                            hint % alignment == 0 && is_unreserved(hint, bytes);
+                            hint % alignment == 0 && !reservation_at(hint, bytes);
   const Address found = hint_is_good ? hint : find_addresses(bytes, alignment);
   if (found == 0) return kNoRoom;
   base = found;
@@ -180,24 +182,18 @@ std::optional<Located> AddressSpace::locate(Address address) const {
   const auto& [base, mapped] = *std::prev(next);
   if (address - base >= mapped.bytes) return std::nullopt;
   Located found{{base, mapped.bytes, mapped.memory}, mapped.device, {base, base + mapped.bytes}};
-  if (mapped.memory != Memory::none && !is_unreserved(base, 1)) {
-    const auto& [begin, reservation] = *std::prev(reservations_.upper_bound(base));
-    found.range = {begin, begin + reservation.bytes};
-  }
+  if (mapped.memory != Memory::none) found.range = reservation_at(base).value_or(found.range);
   return found;
 }
 
 std::optional<AddressRange> AddressSpace::range_at(Address address) const {
-  if (const std::optional<Located> found = locate(address)) return found->range;
-  if (address >= reservable_.end || is_unreserved(address, 1)) return std::nullopt;
-  const auto& [begin, reservation] = *std::prev(reservations_.upper_bound(address));
-  return AddressRange{begin, begin + reservation.bytes};
+  const std::optional<Located> found = locate(address);
+  return found ? found->range : reservation_at(address);
 }
 
 std::optional<int> AddressSpace::device_of(Memory memory) const {
   const auto it = handles_.find(memory);
-  if (it == handles_.end()) return std::nullopt;
-  return it->second.device;
+  return it != handles_.end() ? std::optional(it->second.device) : std::nullopt;
 }
 
 Bytes AddressSpace::size_of(Memory memory) const {
@@ -227,15 +223,15 @@ Answer AddressSpace::map(Address address, Bytes bytes, Bytes offset, Memory memo
   if (offset != 0 || bytes != handle.bytes) {
     return {Result::not_supported, "a handle maps only whole and at offset 0"};
   }
-  if (is_unreserved(address, 1)) return invalid("the address is not reserved");
+  const std::optional<AddressRange> reservation = reservation_at(address);
+  if (!reservation) return invalid("the address is not reserved");
   if (coverage(address, bytes).mapped_bytes != 0) return invalid("the range is mapped already");
 
   mappings_.emplace(address, Mapped{bytes, memory, handle.device, handle.origin.has_value()});
   views_.assign(address, address + bytes, {handle.physical - address, 0, 0});
   remaps = std::exchange(handle.was_mapped, true);
   if (handle.mappings++ != 0) ++alias_count_;
-  const auto reservation = std::prev(reservations_.upper_bound(address));
-  if (address + bytes > reservation->first + reservation->second.bytes) {
+  if (address + bytes > reservation->end) {
     return forgiven("the range runs past the end of its reservation");
   }
   return handle.references == 0 ? forgiven("the handle has been released") : Answer{};
@@ -245,7 +241,7 @@ Answer AddressSpace::unmap(Address address, Bytes bytes) {
   if (!starts_on_a_page(address, bytes)) return invalid("the range is empty or starts off a page");
   const Coverage found = coverage(address, bytes);
   if (found.has_plain_allocation) return invalid("the range came from cuMemAlloc");
-  if (is_unreserved(address, 1)) return invalid("the address is not reserved");
+  if (!reservation_at(address)) return invalid("the address is not reserved");
   if (found.cuts_a_mapping) return invalid("a mapping unmaps only whole");
 
   auto it = mappings_.lower_bound(address);

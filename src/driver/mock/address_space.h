@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "driver/mock/range_map.h"
@@ -24,6 +23,8 @@ struct Extent {
 struct Answer {
   Result result = Result::success;
   const char* misuse = nullptr;
+
+  bool ok() const { return result == Result::success; }
 };
 
 inline constexpr Bytes kPage = MockDriver::kGranularityBytes;
@@ -142,7 +143,8 @@ class AddressSpace {
   };
 
   Coverage coverage(Address address, Bytes bytes) const;
-  bool is_unreserved(Address address, Bytes bytes) const;
+  /// The highest that overlaps the range.
+  std::optional<AddressRange> reservation_at(Address address, Bytes bytes = 1) const;
   Address find_addresses(Bytes bytes, Bytes alignment) const;
   Address find_plain_addresses(Bytes bytes, Bytes unit);
   std::uint64_t take_physical(Bytes bytes);

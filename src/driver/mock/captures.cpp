@@ -22,8 +22,6 @@ constexpr Answer kCapturedEvent{Result{907},
 constexpr Answer kWrongThread{Result{908}, "the capture began on another thread"};
 constexpr Answer kStaleEvent{Result::invalid_value, "the event was last recorded in a capture"};
 
-bool is_legacy(const Timeline::Lane& lane) { return lane.index == std::uint32_t(lane.device); }
-
 }  // namespace
 
 template <class Test>
@@ -38,7 +36,7 @@ bool Captures::invalidate(const Test& test) {
 }
 
 bool Captures::stands_in_the_way(const Position& member, const Lane& lane) const {
-  return is_legacy(lane) && member.blocks_legacy && member.device == lane.device;
+  return lane.is_legacy() && member.blocks_legacy && member.device == lane.device;
 }
 
 Answer Captures::admit(const Lane& lane) {
@@ -52,8 +50,8 @@ Answer Captures::admit(const Lane& lane) {
 
 Answer Captures::begin(const Lane& lane, CaptureMode mode) {
   if (has(lane)) return kIllegalState;
-  if (const Answer answer = admit(lane); answer.result != Result::success) return answer;
-  if (is_legacy(lane)) return {kForbidden.result, "the legacy stream cannot be captured"};
+  if (const Answer answer = admit(lane); !answer.ok()) return answer;
+  if (lane.is_legacy()) return {kForbidden.result, "the legacy stream cannot be captured"};
   members_[lane.index] = {std::make_shared<Capture>(Capture{++last_id_, lane, mode}),
                           {},
                           lane.kind == StreamKind::blocking,
@@ -62,7 +60,7 @@ Answer Captures::begin(const Lane& lane, CaptureMode mode) {
 }
 
 Answer Captures::end(const Lane& lane, Nodes& nodes) {
-  if (!has(lane)) return admit(lane).result != Result::success ? kImplicit : kIllegalState;
+  if (!has(lane)) return admit(lane).ok() ? kIllegalState : kImplicit;
   const Position own = members_.at(lane.index);
   Capture& capture = *own.capture;
   const bool was_active = capture.status == CaptureStatus::active;
@@ -106,7 +104,7 @@ void Captures::record(Event event, const Lane& lane) {
 
 Answer Captures::wait(const Lane& lane, Event event, bool was_recorded, bool& is_done) {
   is_done = true;
-  if (const Answer answer = admit(lane); answer.result != Result::success) return answer;
+  if (const Answer answer = admit(lane); !answer.ok()) return answer;
   const auto from = events_.find(event);
   const auto own = members_.find(lane.index);
   const auto spoil = [](auto position) {
@@ -120,7 +118,7 @@ Answer Captures::wait(const Lane& lane, Event event, bool was_recorded, bool& is
     if (own != members_.end()) spoil(own);
     return kStaleEvent;
   }
-  if (is_legacy(lane)) return spoil(from), kImplicit;
+  if (lane.is_legacy()) return spoil(from), kImplicit;
   if (own != members_.end() && own->second.capture != from->second.capture)
     return spoil(own), spoil(from), kMerge;
   Position& member = members_[lane.index];
@@ -134,7 +132,7 @@ Answer Captures::admit_host(const Lane& lane) {
   if (has(lane))
     return members_.at(lane.index).capture->status = CaptureStatus::invalidated, kForbidden;
   const Answer answer = admit(lane);
-  return answer.result != Result::success ? answer : admit_unsafe();
+  return answer.ok() ? admit_unsafe() : answer;
 }
 
 Answer Captures::admit_event(Event event) const {
@@ -147,8 +145,7 @@ Answer Captures::admit_event(Event event) const {
 
 Answer Captures::admit_host(Event event) {
   const Answer answer = admit_event(event);
-  if (answer.result != kCapturedEvent.result)
-    return answer.result != Result::success ? answer : admit_unsafe();
+  if (answer.result != kCapturedEvent.result) return answer.ok() ? admit_unsafe() : answer;
   events_.at(event).capture->status = CaptureStatus::invalidated;
   return kCapturedEvent;
 }

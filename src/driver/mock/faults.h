@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "vmmref/fault.h"
@@ -14,7 +15,8 @@ class Faults {
  public:
   void inject(const Fault& fault) { armed_.push_back(fault); }
   void heal() { armed_.clear(); }
-  void pause(bool paused) { paused_ = paused; }
+  /// Gives what it was before.
+  bool pause(bool paused) { return std::exchange(paused_, paused); }
   bool is_paused() const { return paused_; }
   void limit_calls(std::uint64_t calls) { calls_left_ = calls; }
   const std::array<std::uint64_t, kCallCount>& calls() const { return calls_; }

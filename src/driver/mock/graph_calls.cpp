@@ -16,8 +16,7 @@ Result MockDriver::end_capture(int device, Stream stream, Graph& graph) {
   return state_->on_lane("cuStreamEndCapture", device, stream, [&](Lane& lane) {
     mock::Nodes nodes;
     const Answer answer = state_->captures.end(lane, nodes);
-    if (answer.result == Result::success)
-      state_->graphs[graph = Graph{++state_->last_graph}] = std::move(nodes);
+    if (answer.ok()) state_->graphs[graph = Graph{++state_->last_graph}] = std::move(nodes);
     return answer;
   });
 }

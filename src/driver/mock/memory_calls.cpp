@@ -23,7 +23,7 @@ Result MockDriver::free_bytes(int device, Bytes& bytes) {
 Result MockDriver::reserve(int device, Bytes bytes, Bytes alignment, Address hint, Address& base) {
   return state_->call({Call::reserve, device, 0, bytes}, [&](CallRecord& record) {
     const mock::Answer answer = state_->space.reserve(device, bytes, alignment, hint, base);
-    if (answer.result == Result::success) record.address = base;
+    if (answer.ok()) record.address = base;
     return answer;
   });
 }
@@ -36,7 +36,7 @@ Result MockDriver::free_addresses(int device, Address base, Bytes bytes) {
 Result MockDriver::create(int device, Bytes bytes, Memory& memory) {
   return state_->call({Call::create, device, 0, bytes}, [&](CallRecord& record) {
     const Answer answer = state_->space.create(device, bytes, memory);
-    if (answer.result == Result::success) record.memory = memory;
+    if (answer.ok()) record.memory = memory;
     return answer;
   });
 }
@@ -58,7 +58,7 @@ Result MockDriver::unmap(int device, Address address, Bytes bytes) {
   return state_->call({Call::unmap, device, address, bytes}, [&] {
     const bool quiet = state_->contents.is_quiet(address, bytes, state_->timeline.host());
     const Answer answer = state_->space.unmap(address, bytes);
-    if (answer.result != Result::success) return answer;
+    if (!answer.ok()) return answer;
     if (!quiet) state_->note_race("cuMemUnmap", address, bytes);
     state_->disturbed.push_back({address, address + bytes});
     return answer;
@@ -72,7 +72,7 @@ Result MockDriver::set_access(int device, Address address, Bytes bytes) {
 Result MockDriver::protect(int device, Address address, Bytes bytes, Protection protection) {
   return state_->call({Call::set_access, device, address, bytes}, [&] {
     const Answer answer = state_->space.set_access(device, address, bytes, protection);
-    if (answer.result == Result::success && protection != Protection::read_write) {
+    if (answer.ok() && protection != Protection::read_write) {
       state_->disturbed.push_back({address, address + bytes});
     }
     return answer;
@@ -86,18 +86,16 @@ Result MockDriver::retain(Address address, Memory& memory) {
 
 Result MockDriver::allocate(int device, Bytes bytes, Address& address) {
   return state_->call({Call::allocate, device, 0, bytes}, [&](CallRecord& record) {
-    if (const Answer gate = state_->captures.admit_unsafe(); gate.result != Result::success)
-      return gate;
+    if (const Answer gate = state_->captures.admit_unsafe(); !gate.ok()) return gate;
     const Answer answer = state_->space.allocate(device, bytes, address);
-    if (answer.result == Result::success) record.address = address;
+    if (answer.ok()) record.address = address;
     return answer;
   });
 }
 
 Result MockDriver::free(int device, Address address) {
   return state_->call({Call::free, device, address}, [&] {
-    if (const Answer gate = state_->captures.admit_unsafe(); gate.result != Result::success)
-      return gate;
+    if (const Answer gate = state_->captures.admit_unsafe(); !gate.ok()) return gate;
     int owner = device;
     // The driver waits for each device that reaches it, but not when the block is from
     // cuMemAllocAsync.
@@ -125,19 +123,18 @@ Answer MockDriver::State::free_at(std::string_view name, Address address,
 
 Result MockDriver::allocate_async(int device, Stream stream, int owner, Bytes bytes,
                                   Address& address) {
-  return state_->call("cuMemAllocAsync", {Call::allocate, owner, 0, bytes},
-                      [&](CallRecord& record) {
-                        mock::Timeline::Lane* lane = state_->timeline.find(device, stream);
-                        if (lane == nullptr) return mock::kNoStream;
-                        const Answer answer = state_->space.allocate(owner, bytes, address);
-                        if (answer.result != Result::success) return answer;
-                        record.address = address;
-                        // A real pool may hand out memory that the stream's earlier work still
-                        // uses.
-                        state_->contents.use(address, bytes, state_->timeline.start(*lane).work);
-                        state_->stream_ordered.emplace(address, lane->clock);
-                        return answer;
-                      });
+  const CallRecord asked{Call::allocate, owner, 0, bytes};
+  return state_->call("cuMemAllocAsync", asked, [&](CallRecord& record) {
+    mock::Timeline::Lane* lane = state_->timeline.find(device, stream);
+    if (lane == nullptr) return mock::kNoStream;
+    const Answer answer = state_->space.allocate(owner, bytes, address);
+    if (!answer.ok()) return answer;
+    record.address = address;
+    // A real pool may hand out memory that the stream's earlier work still uses.
+    state_->contents.use(address, bytes, state_->timeline.start(*lane).work);
+    state_->stream_ordered.emplace(address, lane->clock);
+    return answer;
+  });
 }
 
 Result MockDriver::free_async(int device, Stream stream, Address address) {

@@ -71,18 +71,12 @@ VirtualClock& MockDriver::clock() { return state_->clock; }
 
 void MockDriver::inject(const Fault& fault) {
   if (fault.nth == 0) throw std::invalid_argument("faults count calls from 1");
-  const std::lock_guard lock(state_->mutex);
-  state_->faults.inject(fault);
+  state_->locked()->faults.inject(fault);
 }
 
 void MockDriver::heal() { state_->locked()->faults.heal(); }
 
-bool MockDriver::pause_faults(bool paused) {
-  const std::lock_guard lock(state_->mutex);
-  const bool was_paused = state_->faults.is_paused();
-  state_->faults.pause(paused);
-  return was_paused;
-}
+bool MockDriver::pause_faults(bool paused) { return state_->locked()->faults.pause(paused); }
 
 void MockDriver::limit_calls(std::uint64_t calls) { state_->locked()->faults.limit_calls(calls); }
 
@@ -112,14 +106,10 @@ void MockDriver::observe_entries(void (*observer)(bool)) { state_->mutex.observe
 
 const MockConfig& MockDriver::config() const { return state_->config; }
 
-std::vector<Note> MockDriver::take_notes() {
-  const std::lock_guard lock(state_->mutex);
-  return std::exchange(state_->notes, {});
-}
+std::vector<Note> MockDriver::take_notes() { return std::exchange(state_->locked()->notes, {}); }
 
 std::vector<AddressRange> MockDriver::take_disturbed() {
-  const std::lock_guard lock(state_->mutex);
-  return std::exchange(state_->disturbed, {});
+  return std::exchange(state_->locked()->disturbed, {});
 }
 
 Bytes MockDriver::take_peak_bytes(int device) {
@@ -215,15 +205,13 @@ Memory MockDriver::origin_of(Memory memory) const {
 std::optional<int> MockDriver::device_of(Event event) const {
   const std::lock_guard lock(state_->mutex);
   const auto* mark = state_->timeline.find(event);
-  if (mark == nullptr) return std::nullopt;
-  return mark->device;
+  return mark != nullptr ? std::optional(mark->device) : std::nullopt;
 }
 
 std::optional<StreamInfo> MockDriver::stream_info(int device, Stream stream) const {
   const std::lock_guard lock(state_->mutex);
   const auto* lane = state_->timeline.find(device, stream);
-  if (lane == nullptr) return std::nullopt;
-  return StreamInfo{lane->device, lane->kind};
+  return lane != nullptr ? std::optional(StreamInfo{lane->device, lane->kind}) : std::nullopt;
 }
 
 }  // namespace vmmref

@@ -80,8 +80,7 @@ struct MockDriver::State {
   /// Runs `work(lane)` now; or, if the stream is being captured, keeps a copy of it for the graph.
   template <class Work>
   mock::Answer enqueue(mock::Timeline::Lane& lane, const Work& work) {
-    const mock::Answer admitted = captures.admit(lane);
-    if (admitted.result != Result::success) return admitted;
+    if (const mock::Answer gate = captures.admit(lane); !gate.ok()) return gate;
     if (!captures.has(lane)) return work(lane);
     captures.add(lane, work);
     return {};
@@ -90,6 +89,10 @@ struct MockDriver::State {
   /// Queues `body(job)` as a kernel that touches the range.
   template <class Body>
   Result launch(int device, Address address, Bytes bytes, Stream stream, Body&& body);
+
+  // A query, if the call is Call::query_event, or else a synchronisation.
+  Result await(Call kind, int device, Event event);
+  Result await(Call kind, std::string_view name, int device, Stream stream);
 
   /// Sets the result if the call fails before it is looked at.
   void admit(CallRecord& record);

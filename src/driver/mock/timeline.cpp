@@ -77,15 +77,14 @@ Timeline::Mark* Timeline::find(Event event) {
 
 const VectorClock& Timeline::submit(Lane& lane) {
   lane.clock.join(host_);
-  const Lane& legacy = lanes_[static_cast<std::size_t>(lane.device)];
-  if (&lane == &legacy) {
+  if (lane.is_legacy()) {
     for (const Lane& other : lanes_) {
       if (other.device == lane.device && other.kind == StreamKind::blocking && &other != &lane) {
         lane.clock.join(other.clock);
       }
     }
   } else if (lane.kind == StreamKind::blocking) {
-    lane.clock.join(legacy.clock);
+    lane.clock.join(lanes_[static_cast<std::size_t>(lane.device)].clock);
   }
   return lane.clock;
 }
@@ -96,8 +95,7 @@ Job Timeline::start(Lane& lane) {
 }
 
 const VectorClock& Timeline::tail(Lane& lane) {
-  const bool is_legacy = lane.index == static_cast<std::uint32_t>(lane.device);
-  return is_legacy ? submit(lane) : lane.clock;
+  return lane.is_legacy() ? submit(lane) : lane.clock;
 }
 
 VectorClock Timeline::all_work(int device) const {

@@ -53,6 +53,8 @@ class Timeline {
     bool destroyed = false;
     /// What happens before the next work on this stream.
     VectorClock clock;
+
+    bool is_legacy() const { return index == static_cast<std::uint32_t>(device); }
   };
   struct Mark {
     int device = 0;

@@ -20,6 +20,12 @@ bool can_copy(const mock::AddressSpace& space, int device, const Copy& copy) {
          space.is_accessible(device, copy.to, copy.bytes);
 }
 
+Answer await_clock(Call kind, Timeline& timeline, const mock::VectorClock& clock) {
+  if (kind == Call::query_event && !timeline.finished().covers(clock)) return {Result::not_ready};
+  timeline.wait_for(clock);
+  return {};
+}
+
 }  // namespace
 
 Result MockDriver::create_stream(int device, StreamKind kind, Stream& stream) {
@@ -67,8 +73,7 @@ Result MockDriver::record_event(int device, Event event, Stream stream) {
     if (mark->device != lane->device) {
       return Answer{Result::invalid_handle, "the event and the stream are of different devices"};
     }
-    if (const Answer gate = state_->captures.admit(*lane); gate.result != Result::success)
-      return gate;
+    if (const Answer gate = state_->captures.admit(*lane); !gate.ok()) return gate;
     state_->captures.record(event, *lane);
     mark->was_recorded = true;
     if (!state_->captures.has(*lane)) mark->clock = state_->timeline.submit(*lane);
@@ -76,27 +81,21 @@ Result MockDriver::record_event(int device, Event event, Stream stream) {
   });
 }
 
-Result MockDriver::query_event(int device, Event event) {
-  return state_->call({Call::query_event, device}, [&] {
-    const Timeline::Mark* mark = state_->timeline.find(event);
+Result MockDriver::State::await(Call kind, int device, Event event) {
+  return call({kind, device}, [&] {
+    const Timeline::Mark* mark = timeline.find(event);
     if (mark == nullptr) return kNoEvent;
-    if (const Answer gate = state_->captures.admit_host(event); gate.result != Result::success)
-      return gate;
-    if (!state_->timeline.finished().covers(mark->clock)) return Answer{Result::not_ready};
-    state_->timeline.wait_for(mark->clock);
-    return Answer{};
+    const Answer gate = captures.admit_host(event);
+    return gate.ok() ? await_clock(kind, timeline, mark->clock) : gate;
   });
 }
 
+Result MockDriver::query_event(int device, Event event) {
+  return state_->await(Call::query_event, device, event);
+}
+
 Result MockDriver::synchronize_event(int device, Event event) {
-  return state_->call({Call::synchronize_event, device}, [&] {
-    const Timeline::Mark* mark = state_->timeline.find(event);
-    if (mark == nullptr) return kNoEvent;
-    if (const Answer gate = state_->captures.admit_host(event); gate.result != Result::success)
-      return gate;
-    state_->timeline.wait_for(mark->clock);
-    return Answer{};
-  });
+  return state_->await(Call::synchronize_event, device, event);
 }
 
 Result MockDriver::wait_event(int device, Stream stream, Event event) {
@@ -106,9 +105,8 @@ Result MockDriver::wait_event(int device, Stream stream, Event event) {
     if (mark == nullptr) return kNoEvent;
     if (lane == nullptr) return kNoStream;
     bool is_done = false;
-    if (const Answer answer = state_->captures.wait(*lane, event, mark->was_recorded, is_done);
-        is_done)
-      return answer;
+    const Answer answer = state_->captures.wait(*lane, event, mark->was_recorded, is_done);
+    if (is_done) return answer;
     // On the legacy stream even a wait is a barrier for the blocking ones.
     state_->timeline.submit(*lane);
     lane->clock.join(mark->clock);
@@ -116,15 +114,21 @@ Result MockDriver::wait_event(int device, Stream stream, Event event) {
   });
 }
 
-Result MockDriver::synchronize_stream(int device, Stream stream) {
-  return state_->call({Call::synchronize_stream, device}, [&] {
-    Timeline::Lane* lane = state_->timeline.find(device, stream);
+Result MockDriver::State::await(Call kind, std::string_view name, int device, Stream stream) {
+  return call(name, {kind, device}, [&] {
+    Timeline::Lane* lane = timeline.find(device, stream);
     if (lane == nullptr) return kNoStream;
-    if (const Answer gate = state_->captures.admit_host(*lane); gate.result != Result::success)
-      return gate;
-    state_->timeline.wait_for(state_->timeline.tail(*lane));
-    return Answer{};
+    const Answer gate = captures.admit_host(*lane);
+    return gate.ok() ? await_clock(kind, timeline, timeline.tail(*lane)) : gate;
   });
+}
+
+Result MockDriver::query_stream(int device, Stream stream) {
+  return state_->await(Call::query_event, "cuStreamQuery", device, stream);
+}
+
+Result MockDriver::synchronize_stream(int device, Stream stream) {
+  return state_->await(Call::synchronize_stream, name_of(Call::synchronize_stream), device, stream);
 }
 
 void MockDriver::wait_for_stream(int device, Stream stream) {
@@ -139,23 +143,9 @@ void MockDriver::wait_for_device(int device) {
   state_->timeline.wait_for(state_->timeline.all_work(device));
 }
 
-Result MockDriver::query_stream(int device, Stream stream) {
-  return state_->call("cuStreamQuery", {Call::query_event, device}, [&] {
-    Timeline::Lane* lane = state_->timeline.find(device, stream);
-    if (lane == nullptr) return kNoStream;
-    if (const Answer gate = state_->captures.admit_host(*lane); gate.result != Result::success)
-      return gate;
-    const mock::VectorClock& tail = state_->timeline.tail(*lane);
-    if (!state_->timeline.finished().covers(tail)) return Answer{Result::not_ready};
-    state_->timeline.wait_for(tail);
-    return Answer{};
-  });
-}
-
 Result MockDriver::synchronize_device(int device) {
   return state_->call({Call::synchronize_device, device}, [&] {
-    if (const Answer gate = state_->captures.admit_host(device); gate.result != Result::success)
-      return gate;
+    if (const Answer gate = state_->captures.admit_host(device); !gate.ok()) return gate;
     state_->timeline.wait_for(state_->timeline.all_work(device));
     return Answer{};
   });
