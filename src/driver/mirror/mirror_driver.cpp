@@ -17,7 +17,7 @@ MirrorDriver::~MirrorDriver() {
   for (const int device : open_devices_) ignore(real_.synchronize_device(device));
   for (const int device : open_devices_) give_back_mappings(device);
   for (const auto& [memory, twin] : handles_) ignore(real_.release(twin.device, twin.real));
-  for (const auto& [address, region] : addresses_.regions()) {
+  for (const auto& [address, region] : regions_) {
     ignore(region.is_reservation ? real_.free_addresses(region.device, region.real, region.bytes)
                                  : real_.free(region.device, region.real));
   }
@@ -29,7 +29,7 @@ void MirrorDriver::give_back_mappings(int device) {
   std::vector<Mapping> mappings;
   mock_.list_mappings(device, mappings);
   for (const Mapping& mapping : mappings) {
-    const auto real = addresses_.translate(mapping.address, mapping.bytes);
+    const auto real = translate(mapping.address, mapping.bytes);
     if (real && mapping.memory != Memory::none) ignore(real_.unmap(device, *real, mapping.bytes));
   }
 }
@@ -61,22 +61,59 @@ Result MirrorDriver::acquire(Call call, OnMock&& on_mock, OnReal&& on_real, Undo
 
 template <class OnReal>
 Result MirrorDriver::with_range(Address address, Bytes bytes, OnReal&& on_real) {
-  const auto real = bytes == 0 ? Address{0} : addresses_.translate(address, bytes);
+  const auto real = bytes == 0 ? Address{0} : translate(address, bytes);
   return real ? on_real(*real) : note_untranslatable();
 }
 
-template <class OnReal>
-Result MirrorDriver::launch(Result answer, int device, Address address, Bytes bytes,
-                            OnReal&& on_real) {
+template <class Handle, class Make, class Destroy>
+Result MirrorDriver::create_twin(Call call, int device, Handle& handle,
+                                 std::map<Handle, Twin<Handle>>& twins, Make&& make,
+                                 Destroy destroy) {
+  Handle made{};
+  Handle real{};
+  const Result result = acquire(
+      call, [&] { return make(mock_, made); }, [&] { return make(real_, real); },
+      [&] { return (mock_.*destroy)(device, made); });
+  if (failed(result)) return result;
+  twins[made] = {device, real};
+  handle = made;
+  return result;
+}
+
+template <class Kernel, class Parameter>
+Result MirrorDriver::launch(Kernel kernel, int device, Address address, Bytes bytes,
+                            Parameter parameter, Stream stream) {
+  const Result answer = (mock_.*kernel)(device, address, bytes, parameter, stream);
   // A kernel that died on the mock is not run: the real context would be lost for the process.
   if (failed(answer) || mock_.is_lost(device)) return answer;
-  return with_range(address, bytes, [&](Address real) { return agree("a kernel", on_real(real)); });
+  return with_range(address, bytes, [&](Address real) {
+    return agree("a kernel", (real_.*kernel)(device, real, bytes, parameter, translate(stream)));
+  });
+}
+
+std::optional<Address> MirrorDriver::translate(Address address, Bytes bytes) const {
+  auto it = regions_.upper_bound(address);
+  if (it == regions_.begin()) return std::nullopt;
+  --it;
+  const Address shift = it->second.real - it->first;
+  for (Address end = it->first; it != regions_.end(); ++it) {
+    if (it->first != end || it->second.real != end + shift) break;
+    end += it->second.bytes;
+    if (end >= address + bytes) return address + shift;
+  }
+  return std::nullopt;
+}
+
+Address MirrorDriver::hint_for(Address address, Bytes bytes) const {
+  if (const auto below = translate(address - 1, 1)) return *below + 1;
+  const auto above = translate(address + bytes, 1);
+  return above && *above > bytes ? *above - bytes : 0;
 }
 
 std::optional<Copy> MirrorDriver::translate(const Copy& copy) const {
   if (copy.bytes == 0) return Copy{};
-  const auto from = addresses_.translate(copy.from, copy.bytes);
-  const auto to = addresses_.translate(copy.to, copy.bytes);
+  const auto from = translate(copy.from, copy.bytes);
+  const auto to = translate(copy.to, copy.bytes);
   if (!from || !to) return std::nullopt;
   return Copy{*from, *to, copy.bytes};
 }
@@ -114,12 +151,12 @@ Result MirrorDriver::reserve(int device, Bytes bytes, Bytes alignment, Address h
   const Result result = acquire(
       Call::reserve, [&] { return mock_.reserve(device, bytes, alignment, hint, made); },
       [&] {
-        const Address real_hint = made == hint ? addresses_.hint_for(made, bytes) : 0;
+        const Address real_hint = made == hint ? hint_for(made, bytes) : 0;
         return real_.reserve(device, bytes, alignment, real_hint, real);
       },
       [&] { return mock_.free_addresses(device, made, bytes); });
   if (failed(result)) return result;
-  addresses_.add(made, {device, real, bytes, true});
+  regions_.emplace(made, Region{device, real, bytes, true});
   base = made;
   return result;
 }
@@ -128,22 +165,14 @@ Result MirrorDriver::free_addresses(int device, Address base, Bytes bytes) {
   if (const Result answer = mock_.free_addresses(device, base, bytes); failed(answer))
     return answer;
   return with_range(base, bytes, [&](Address real) {
-    addresses_.remove(base);
+    regions_.erase(base);
     return agree(Call::free_addresses, real_.free_addresses(device, real, bytes));
   });
 }
 
 Result MirrorDriver::create(int device, Bytes bytes, Memory& memory) {
-  Memory made = Memory::none;
-  Memory real = Memory::none;
-  const Result result = acquire(
-      Call::create, [&] { return mock_.create(device, bytes, made); },
-      [&] { return real_.create(device, bytes, real); },
-      [&] { return mock_.release(device, made); });
-  if (failed(result)) return result;
-  handles_[made] = {device, real};
-  memory = made;
-  return result;
+  const auto make = [&](Testbed& on, Memory& made) { return on.create(device, bytes, made); };
+  return create_twin(Call::create, device, memory, handles_, make, &Testbed::release);
 }
 
 Result MirrorDriver::release(int device, Memory memory) {
@@ -195,7 +224,7 @@ Result MirrorDriver::allocate(int device, Bytes bytes, Address& address) {
         return mock_.free(device, made);
       });
   if (failed(result)) return result;
-  addresses_.add(made, {device, real, bytes, false});
+  regions_.emplace(made, Region{device, real, bytes, false});
   address = made;
   return result;
 }
@@ -204,22 +233,14 @@ Result MirrorDriver::free(int device, Address address) {
   const Result answer = mock_.free(device, address);
   if (failed(answer) || address == 0) return answer;
   return with_range(address, 1, [&](Address real) {
-    addresses_.remove(address);
+    regions_.erase(address);
     return agree(Call::free, real_.free(device, real));
   });
 }
 
 Result MirrorDriver::create_event(int device, Event& event) {
-  Event made = Event::none;
-  Event real = Event::none;
-  const Result result = acquire(
-      Call::create_event, [&] { return mock_.create_event(device, made); },
-      [&] { return real_.create_event(device, real); },
-      [&] { return mock_.destroy_event(device, made); });
-  if (failed(result)) return result;
-  events_[made] = {device, real};
-  event = made;
-  return result;
+  const auto make = [&](Testbed& on, Event& made) { return on.create_event(device, made); };
+  return create_twin(Call::create_event, device, event, events_, make, &Testbed::destroy_event);
 }
 
 Result MirrorDriver::destroy_event(int device, Event event) {
@@ -262,16 +283,8 @@ Result MirrorDriver::wait_event(int device, Stream stream, Event event) {
 }
 
 Result MirrorDriver::create_stream(int device, StreamKind kind, Stream& stream) {
-  Stream made = Stream::legacy;
-  Stream real = Stream::legacy;
-  const Result result = acquire(
-      Call::create_stream, [&] { return mock_.create_stream(device, kind, made); },
-      [&] { return real_.create_stream(device, kind, real); },
-      [&] { return mock_.destroy_stream(device, made); });
-  if (failed(result)) return result;
-  streams_[made] = {device, real};
-  stream = made;
-  return result;
+  const auto make = [&](Testbed& on, Stream& made) { return on.create_stream(device, kind, made); };
+  return create_twin(Call::create_stream, device, stream, streams_, make, &Testbed::destroy_stream);
 }
 
 Result MirrorDriver::destroy_stream(int device, Stream stream) {
@@ -310,25 +323,16 @@ Result MirrorDriver::move(int device, std::span<const Copy> batch) {
 }
 
 Result MirrorDriver::fill(int device, Address address, Bytes bytes, Tag tag, Stream stream) {
-  const Result answer = mock_.fill(device, address, bytes, tag, stream);
-  return launch(answer, device, address, bytes, [&](Address real) {
-    return real_.fill(device, real, bytes, tag, translate(stream));
-  });
+  return launch(&Testbed::fill, device, address, bytes, tag, stream);
 }
 
 Result MirrorDriver::compare(int device, Address address, Bytes bytes, Tag tag, Stream stream) {
-  const Result answer = mock_.compare(device, address, bytes, tag, stream);
-  return launch(answer, device, address, bytes, [&](Address real) {
-    return real_.compare(device, real, bytes, tag, translate(stream));
-  });
+  return launch(&Testbed::compare, device, address, bytes, tag, stream);
 }
 
 Result MirrorDriver::use(int device, Address address, Bytes bytes, std::chrono::microseconds time,
                          Stream stream) {
-  const Result answer = mock_.use(device, address, bytes, time, stream);
-  return launch(answer, device, address, bytes, [&](Address real) {
-    return real_.use(device, real, bytes, time, translate(stream));
-  });
+  return launch(&Testbed::use, device, address, bytes, time, stream);
 }
 
 Result MirrorDriver::take_wrong_bytes(int device, Bytes& bytes) {

@@ -6,7 +6,6 @@
 #include <set>
 #include <string_view>
 
-#include "driver/mirror/address_table.h"
 #include "vmmref/mock_driver.h"
 
 namespace vmmref {
@@ -66,6 +65,13 @@ class MirrorDriver final : public Testbed {
     int device;
     Handle real;
   };
+  /// Where one of the mock's reservations or cuMemAlloc blocks lies on the real driver.
+  struct Region {
+    int device;
+    Address real;
+    Bytes bytes;
+    bool is_reservation;
+  };
 
   /// Passes on the real answer to a call that the mock accepted, and notes it if it is a refusal.
   Result agree(std::string_view name, Result real);
@@ -73,12 +79,21 @@ class MirrorDriver final : public Testbed {
   /// Runs `on_mock()`, then `on_real()`, then `undo()` if only the mock accepted.
   template <class OnMock, class OnReal, class Undo>
   Result acquire(Call call, OnMock&& on_mock, OnReal&& on_real, Undo&& undo);
-  /// Runs `on_real(real_address)` for a kernel to which the mock gave `answer`.
-  template <class OnReal>
-  Result launch(Result answer, int device, Address address, Bytes bytes, OnReal&& on_real);
+  /// Acquires a handle from each driver with `make(driver, handle)`, and pairs the two.
+  template <class Handle, class Make, class Destroy>
+  Result create_twin(Call call, int device, Handle& handle, std::map<Handle, Twin<Handle>>& twins,
+                     Make&& make, Destroy destroy);
+  /// Calls this kernel function of Testbed's on both drivers.
+  template <class Kernel, class Parameter>
+  Result launch(Kernel kernel, int device, Address address, Bytes bytes, Parameter parameter,
+                Stream stream);
   /// Runs `on_real(real_address)` if the range can be translated.
   template <class OnReal>
   Result with_range(Address address, Bytes bytes, OnReal&& on_real);
+  /// Nothing, unless the range lies in one region, or in several that adjoin on both sides.
+  std::optional<Address> translate(Address address, Bytes bytes) const;
+  /// The real hint that would keep a new reservation next to its neighbour; 0 if it has none.
+  Address hint_for(Address address, Bytes bytes) const;
   std::optional<Copy> translate(const Copy& copy) const;
   Stream translate(Stream stream) const;
   Result note_untranslatable();
@@ -87,7 +102,8 @@ class MirrorDriver final : public Testbed {
   Testbed& real_;
   MockDriver& mock_;
   std::set<int> open_devices_;
-  mirror::AddressTable addresses_;
+  // Each by what the mock calls it.
+  std::map<Address, Region> regions_;
   std::map<Memory, Twin<Memory>> handles_;
   std::map<Stream, Twin<Stream>> streams_;
   std::map<Event, Twin<Event>> events_;
