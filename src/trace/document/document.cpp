@@ -47,12 +47,6 @@ void check_document_depth(std::size_t depth) {
 
 Document::Value Document::root() const { return {this, root_}; }
 
-std::string_view Document::text_of(Id id) const {
-  const Node& node = nodes_[id];
-  if (node.kind != Kind::string) return {};
-  return {text_.data() + node.payload, node.size};
-}
-
 // Depth first, entering each container once however often it is shared.
 void Document::check_shape() const {
   struct Visit {
@@ -110,6 +104,11 @@ std::optional<double> Document::Value::real() const {
     return static_cast<double>(static_cast<std::int64_t>(node().payload));
   if (kind() != Kind::real) return std::nullopt;
   return std::bit_cast<double>(node().payload);
+}
+
+std::string_view Document::Value::text() const {
+  if (kind() != Kind::string) return {};
+  return {document_->text_.data() + node().payload, node().size};
 }
 
 std::size_t Document::Value::size() const {

@@ -61,7 +61,6 @@ class Document {
 
   Document() = default;
   void check_shape() const;
-  std::string_view text_of(Id id) const;
 
   std::vector<Node> nodes_;
   std::vector<Id> children_;
@@ -85,7 +84,7 @@ class Document::Value {
   /// Also for an integer, since JSON does not tell 1.0 from 1.
   std::optional<double> real() const;
   /// Not necessarily UTF-8.
-  std::string_view text() const { return document_->text_of(id_); }
+  std::string_view text() const;
 
   /// The items of a list, or the entries of a dict.
   std::size_t size() const;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
@@ -35,15 +36,7 @@ void replace_non_finite(std::string& text) {
 }
 
 /// An iterator that says how far the parser has read, which its events do not.
-struct JsonCursor {
-  // NOLINTBEGIN(readability-identifier-naming): std::iterator_traits looks for these.
-  using iterator_category = std::input_iterator_tag;
-  using value_type = char;
-  using difference_type = std::ptrdiff_t;
-  using pointer = const char*;
-  using reference = const char&;
-  // NOLINTEND(readability-identifier-naming)
-
+struct JsonCursor : std::iterator_traits<std::istream_iterator<char>> {
   const char* at;
   std::size_t* read_bytes;
 
@@ -72,8 +65,8 @@ class JsonReader {
 
   Document run() && {
     try {
-      nlohmann::json::sax_parse(JsonCursor{text_.data(), &read_bytes_},
-                                JsonCursor{text_.data() + text_.size(), &read_bytes_}, this);
+      nlohmann::json::sax_parse(JsonCursor{{}, text_.data(), &read_bytes_},
+                                JsonCursor{{}, text_.data() + text_.size(), &read_bytes_}, this);
       // The parser takes a zero byte for the end.
       if (text_.find_first_not_of('\0', read_bytes_) != std::string_view::npos) {
         throw InputError("more data follows the JSON");

@@ -80,7 +80,7 @@ class Machine {
   Document run(const ReadProgress& progress) && {
     ProgressTicker ticker(progress, total_bytes_);
     for (Code code = next_code(); code != Code::stop; code = next_code()) {
-      if (!run_control(code) && !run_scalar(code) && !run_container(code)) refuse(code);
+      execute(code);
       ticker.tick(code_offset_);
     }
     if (stack_.size() != 1 || !marks_.empty()) corrupt("it does not end with exactly one value");
@@ -94,10 +94,7 @@ class Machine {
   }
 
  private:
-  // Each of these three returns false for an instruction that is not of its group.
-  bool run_control(Code code);
-  bool run_scalar(Code code);
-  bool run_container(Code code);
+  void execute(Code code);
   [[noreturn]] void refuse(Code code);
 
   [[noreturn]] void corrupt(std::string_view cause) const {
@@ -221,28 +218,23 @@ class Machine {
 };
 
 // clang-format off
-bool Machine::run_control(Code code) {
+void Machine::execute(Code code) {
   switch (code) {
-    case Code::proto:       check_protocol(); break;
-    case Code::frame:       if (take_number(8) > rest_.size()) truncated(); break;
-    case Code::mark:        push_mark(); break;
-    case Code::pop:         stack_.resize(start_of_top(1)); break;
-    case Code::pop_mark:    stack_.resize(pop_mark()); break;
-    case Code::dup:         push(top()); break;
-    case Code::memoize:     remember(memo_count_); break;
-    case Code::put:         remember(take_text_index()); break;
-    case Code::binput:      remember(take_number(1)); break;
-    case Code::long_binput: remember(take_number(4)); break;
-    case Code::get:         recall(take_text_index()); break;
-    case Code::binget:      recall(take_number(1)); break;
-    case Code::long_binget: recall(take_number(4)); break;
-    default:                return false;
-  }
-  return true;
-}
-
-bool Machine::run_scalar(Code code) {
-  switch (code) {
+    // The machine.
+    case Code::proto:            check_protocol(); break;
+    case Code::frame:            if (take_number(8) > rest_.size()) truncated(); break;
+    case Code::mark:             push_mark(); break;
+    case Code::pop:              stack_.resize(start_of_top(1)); break;
+    case Code::pop_mark:         stack_.resize(pop_mark()); break;
+    case Code::dup:              push(top()); break;
+    case Code::memoize:          remember(memo_count_); break;
+    case Code::put:              remember(take_text_index()); break;
+    case Code::binput:           remember(take_number(1)); break;
+    case Code::long_binput:      remember(take_number(4)); break;
+    case Code::get:              recall(take_text_index()); break;
+    case Code::binget:           recall(take_number(1)); break;
+    case Code::long_binget:      recall(take_number(4)); break;
+    // Scalars.
     case Code::none:             push(builder_.add(Kind::null)); break;
     case Code::newtrue:          push(builder_.add_boolean(true)); break;
     case Code::newfalse:         push(builder_.add_boolean(false)); break;
@@ -265,32 +257,25 @@ bool Machine::run_scalar(Code code) {
     case Code::binunicode8:
     case Code::binbytes8:
     case Code::bytearray8:       push(builder_.add_string(take_counted(8))); break;
-    default:                     return false;
-  }
-  return true;
-}
-
-bool Machine::run_container(Code code) {
-  switch (code) {
+    // Containers.
     case Code::empty_list:
     case Code::empty_tuple:
-    case Code::empty_set:   push(builder_.add(Kind::list)); break;
-    case Code::empty_dict:  push(builder_.add(Kind::dict)); break;
+    case Code::empty_set:        push(builder_.add(Kind::list)); break;
+    case Code::empty_dict:       push(builder_.add(Kind::dict)); break;
     case Code::list:
     case Code::tuple:
-    case Code::frozenset:   collect(Kind::list, pop_mark()); break;
-    case Code::dict:        collect(Kind::dict, pop_mark()); break;
-    case Code::tuple1:      collect(Kind::list, start_of_top(1)); break;
-    case Code::tuple2:      collect(Kind::list, start_of_top(2)); break;
-    case Code::tuple3:      collect(Kind::list, start_of_top(3)); break;
-    case Code::append:      extend(Kind::list, start_of_top(1)); break;
+    case Code::frozenset:        collect(Kind::list, pop_mark()); break;
+    case Code::dict:             collect(Kind::dict, pop_mark()); break;
+    case Code::tuple1:           collect(Kind::list, start_of_top(1)); break;
+    case Code::tuple2:           collect(Kind::list, start_of_top(2)); break;
+    case Code::tuple3:           collect(Kind::list, start_of_top(3)); break;
+    case Code::append:           extend(Kind::list, start_of_top(1)); break;
     case Code::appends:
-    case Code::additems:    extend(Kind::list, pop_mark()); break;
-    case Code::setitem:     extend(Kind::dict, start_of_top(2)); break;
-    case Code::setitems:    extend(Kind::dict, pop_mark()); break;
-    default:                return false;
+    case Code::additems:         extend(Kind::list, pop_mark()); break;
+    case Code::setitem:          extend(Kind::dict, start_of_top(2)); break;
+    case Code::setitems:         extend(Kind::dict, pop_mark()); break;
+    default:                     refuse(code);
   }
-  return true;
 }
 // clang-format on
 
