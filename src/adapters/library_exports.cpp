@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "adapters/support_folder.h"
 #include "vmmref/text.h"
@@ -21,11 +22,6 @@ void* open_library(const std::filesystem::path& path, int scope) {
                        : "cannot load the library: " + printable(why));
 }
 
-template <class Function>
-void bind_export(Function& function, void* library, const std::string& name) {
-  function = reinterpret_cast<Function>(dlsym(library, name.c_str()));
-}
-
 }  // namespace
 
 StandIns load_stand_ins() {
@@ -34,10 +30,8 @@ StandIns load_stand_ins() {
   open_library(folder / "libcudart.so.13", RTLD_GLOBAL);
   open_library(folder / "libcudart.so.12", RTLD_LOCAL);
   open_library(folder / "libnvidia-ml.so.1", RTLD_LOCAL);
-  StandIns stand_ins;
-  bind_export(stand_ins.attach, driver, "vmmref_shim_attach");
-  bind_export(stand_ins.enter, driver, "vmmref_shim_enter");
-  return stand_ins;
+  return {reinterpret_cast<decltype(StandIns::attach)>(dlsym(driver, "vmmref_shim_attach")),
+          reinterpret_cast<decltype(StandIns::enter)>(dlsym(driver, "vmmref_shim_enter"))};
 }
 
 LibraryFunctions::LibraryFunctions(const SubjectLibrary& library) {
@@ -81,6 +75,39 @@ void* LibraryFunctions::find(std::string_view name) {
 std::span<const PythonFrame> LibraryFunctions::definition(std::string_view name) const {
   if (module_ == nullptr || !module_->contains(name)) return {};
   return {&module_->find(name)->second.definition, 1};
+}
+
+bool is_loadable_ahead(const std::function<void()>& load) {
+  static bool is_dependent = false;
+  is_dependent = false;
+  const auto depend = [](const char* /*what*/) { is_dependent = true; };
+  const StandIns stand_ins = load_stand_ins();
+  MockDriver mock;
+  const shim::Host host{&mock, depend, depend, &is_dependent};
+  stand_ins.attach(&host);
+  stand_ins.enter(0);
+  std::exception_ptr failure;
+  try {
+    load();
+  } catch (const InputError&) {
+    failure = std::current_exception();
+  }
+  stand_ins.attach(nullptr);
+  if (is_dependent || mock.calls() != mock.calls(Call::open)) return false;
+  if (failure) std::rethrow_exception(failure);
+  return true;
+}
+
+bool load_for_many_runs(const SubjectLibrary& library) {
+  if (!is_loadable_ahead([&] { (void)LibraryFunctions(library); })) return false;
+  // What the C++ runtime binds and sets up on first use should not be done again in each run.
+  try {
+    std::ostringstream text;
+    text << 0.5 << 1;
+    throw std::runtime_error(text.str());
+  } catch (const std::exception&) {  // That was all.
+  }
+  return true;
 }
 
 }  // namespace vmmref

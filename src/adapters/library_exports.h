@@ -1,3 +1,4 @@
+// Loading the stand-ins, and a subject's library on them.
 #pragma once
 
 #include <utility>
@@ -35,5 +36,12 @@ class LibraryFunctions {
   const PythonFunctions* module_ = nullptr;
   std::vector<std::pair<std::string, void*>> known_;
 };
+
+/// Runs `load` in this process, with no run's mock behind the stand-ins. False if what it did would
+/// not hold in a run: it asked how large the devices are or how many, or acquired something.
+bool is_loadable_ahead(const std::function<void()>& load);
+
+/// Loads the library in that way, for runs that are to start from this process.
+bool load_for_many_runs(const SubjectLibrary& library);
 
 }  // namespace vmmref

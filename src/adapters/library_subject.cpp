@@ -1,7 +1,6 @@
 #include "adapters/library_subject.h"
 
 #include <set>
-#include <sstream>
 
 #include "adapters/library_exports.h"
 #include "adapters/quarantine.h"
@@ -40,18 +39,6 @@ LibraryFunctions load_on(const shim::Host& host, const StandIns& stand_ins,
   quarantine::start();
   const quarantine::Scope scope;
   return LibraryFunctions(library);
-}
-
-bool load_for_many_runs(const SubjectLibrary& library) {
-  if (!is_loadable_ahead([&] { (void)LibraryFunctions(library); })) return false;
-  // What the C++ runtime binds and sets up on first use should not be done again in each run.
-  try {
-    std::ostringstream text;
-    text << 0.5 << 1;
-    throw std::runtime_error(text.str());
-  } catch (const std::exception&) {  // That was all.
-  }
-  return true;
 }
 
 /// The function vmmref_subject_NAME with its declared type, or null. It is about to be called.
@@ -168,7 +155,7 @@ class LibrarySubject final : public Subject {
   }
 
   std::optional<Stats> stats(int device) override {
-    const auto figures = ask(VMMREF_FUNCTION(stats), device);
+    const auto figures = ask<std::pair<Bytes, Bytes>>(VMMREF_FUNCTION(stats), device);
     if (!figures) return std::nullopt;
     Stats stats;
     stats.allocated_bytes.add(figures->first);
@@ -177,8 +164,7 @@ class LibrarySubject final : public Subject {
   }
 
   std::optional<FreeSpace> free_space(int device) override {
-    const auto figures = ask(VMMREF_FUNCTION(free_space), device);
-    return figures ? std::optional(FreeSpace{figures->first, figures->second}) : std::nullopt;
+    return ask<FreeSpace>(VMMREF_FUNCTION(free_space), device);
   }
 
   Status compact(int device) override {
@@ -194,8 +180,7 @@ class LibrarySubject final : public Subject {
   }
 
   std::optional<Peaks> peak_bytes(int device) override {
-    const auto figures = ask(VMMREF_FUNCTION(peaks), device);
-    return figures ? std::optional(Peaks{figures->first, figures->second}) : std::nullopt;
+    return ask<Peaks>(VMMREF_FUNCTION(peaks), device);
   }
 
   std::optional<block_list::Layout> list_blocks(int device) override {
@@ -333,12 +318,13 @@ class LibrarySubject final : public Subject {
     if (!status.ok()) throw std::runtime_error(status.message());
   }
 
-  std::optional<std::pair<Bytes, Bytes>> ask(decltype(&vmmref_subject_stats) function, int device) {
+  template <class Figures>
+  std::optional<Figures> ask(decltype(&vmmref_subject_stats) function, int device) {
     if (function == nullptr) return std::nullopt;
     std::size_t first = 0;
     std::size_t second = 0;
     inquire(device, [&] { function(device, &first, &second); });
-    return std::pair(first, second);
+    return Figures{first, second};
   }
 
   std::vector<vmmref_block> list(const char* name, int device) try {
@@ -368,27 +354,6 @@ class LibrarySubject final : public Subject {
 #undef VMMREF_FUNCTION
 
 }  // namespace
-
-bool is_loadable_ahead(const std::function<void()>& load) {
-  static bool is_dependent = false;
-  is_dependent = false;
-  const auto depend = [](const char* /*what*/) { is_dependent = true; };
-  const StandIns stand_ins = load_stand_ins();
-  MockDriver mock;
-  const shim::Host host{&mock, depend, depend, &is_dependent};
-  stand_ins.attach(&host);
-  stand_ins.enter(0);
-  std::exception_ptr failure;
-  try {
-    load();
-  } catch (const InputError&) {
-    failure = std::current_exception();
-  }
-  stand_ins.attach(nullptr);
-  if (is_dependent || mock.calls() != mock.calls(Call::open)) return false;
-  if (failure) std::rethrow_exception(failure);
-  return true;
-}
 
 Executor library_executor(const SubjectLibrary& library,
                           const std::function<Executor(Executor)>& around) {

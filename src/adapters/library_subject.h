@@ -27,10 +27,6 @@ struct SubjectLibrary {
   bool is_python = false;
 };
 
-/// Runs `load` in this process, with no run's mock behind the stand-ins. False if what it did would
-/// not hold in a run: it asked how large the devices are or how many, or acquired something.
-bool is_loadable_ahead(const std::function<void()>& load);
-
 /// Runs each program in a child process, on a fresh mock and the library as it was when loaded.
 /// Throws InputError, now or in a run, if the library cannot be loaded or refuses its settings.
 /// If not null, `around` gets what runs in the child, and gives what is to run there in its place.

@@ -5,7 +5,6 @@
 
 #include <cstdlib>
 
-#include "adapters/installed/python_peers.h"
 #include "adapters/installed/recipe.h"
 #include "vmmref/program.h"
 #include "vmmref/text.h"

@@ -33,6 +33,11 @@ bool is_peer(std::string_view subject);
 /// is missing. Removes PyTorch's variables from the environment.
 Peer prepare_peer(const std::string& subject);
 
+/// Whether it names a ready-made subject that is written in Python.
+bool is_python_peer(std::string_view name);
+/// `name` is "python", with the file; or a peer's, perhaps with a prefix. Throws InputError.
+Peer python_subject(std::string_view name, const std::optional<std::filesystem::path>& place);
+
 /// Whether Python knows of a CUDA build of PyTorch. Builds nothing.
 bool has_torch();
 

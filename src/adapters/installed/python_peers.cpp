@@ -1,9 +1,9 @@
-#include "adapters/installed/python_peers.h"
-
+// Which Python runs a subject, and the ready-made subjects that are written in it.
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "adapters/installed/peers.h"
 #include "adapters/installed/recipe.h"
 #include "adapters/python_module.h"
 #include "adapters/sanitizers.h"

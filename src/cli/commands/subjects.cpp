@@ -5,6 +5,7 @@
 
 #include "adapters/installation.h"
 #include "adapters/installed/peers.h"
+#include "adapters/library_exports.h"
 #include "adapters/library_subject.h"
 #include "adapters/python_module.h"
 #include "adapters/sanitizers.h"
