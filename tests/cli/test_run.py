@@ -204,15 +204,16 @@ class StandIns(CommandTest):
     def test_they_export_nvidias_names_and_versions_and_nothing_else(self):
         if not shutil.which("nm"):
             self.skipTest("needs nm")
-        for name, library, version in [
-            ("cuda", "libcuda.so.1", ""),
-            ("cudart12", "libcudart.so.12", "@@libcudart.so.12"),
-            ("cudart13", "libcudart.so.13", "@@libcudart.so.13"),
+        folder = ROOT / "src" / "shim" / "names"
+        for lists, library, version in [
+            (["cuda"], "libcuda.so.1", ""),
+            (["cudart", "cudart12"], "libcudart.so.12", "@@libcudart.so.12"),
+            (["cudart", "cudart13"], "libcudart.so.13", "@@libcudart.so.13"),
         ]:
             path = BUILD / "lib" / "vmmref" / library
             lines = subprocess.check_output(["nm", "-D", "--defined-only", path], text=True)
             exported = {line.split()[-1] for line in lines.splitlines() if " A " not in line}
-            names = (ROOT / "src" / "shim" / "names" / f"{name}.txt").read_text().split()
+            names = "".join((folder / f"{name}.txt").read_text() for name in lists).split()
             self.assertEqual(
                 {symbol for symbol in exported if not symbol.startswith("vmmref_shim_")},
                 {symbol + version for symbol in names},
