@@ -210,7 +210,7 @@ JOBS = {
     "accumulation-rising": Job("holes", partial(accumulate, rising(40, 114, 24), 2, 12)),
     "recomputation": Job("holes", partial(accumulate, lengths(12, 60, 270, 24), 1, 12, True)),
     "distillation": Job("holes", partial(distil, lengths(13, 30, 140, 30))),
-    "deep": Job("holes", partial(train, lengths(14, 8, 33, 40), 36, 14)),
+    "deep": Job("holes", partial(train, lengths(14, 8, 37, 40), 36, 14)),
     "long-outlier": Job("too-large", partial(train, [*lengths(15, 30, 70, 12), 200])),
     "distillation-outlier": Job("too-large", partial(distil, [*lengths(16, 40, 80, 8), 230])),
     "side-stream": Job("other-stream", partial(prefetch, 1, 4000, 90)),

@@ -139,7 +139,7 @@ std::vector<const Explanation::Oom*> most_telling(const std::vector<Explanation:
   std::vector<const Explanation::Oom*> list;
   list.reserve(ooms.size());
   for (const Explanation::Oom& oom : ooms) list.push_back(&oom);
-  std::ranges::stable_partition(list, &Explanation::Oom::survived);
+  std::stable_partition(list.begin(), list.end(), [](const auto* oom) { return oom->survived; });
   list.erase(list.begin(), list.end() - static_cast<std::ptrdiff_t>(std::min(count, list.size())));
   return list;
 }
