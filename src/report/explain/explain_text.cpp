@@ -94,7 +94,7 @@ std::string other_ooms_text(const Explanation& explanation) {
 
 std::string what_ifs_text(const Explanation& explanation) {
   if (explanation.what_ifs.empty()) return "";
-  std::string text = "\nThe smallest device from which on every size tried serves all requests:\n";
+  std::string text = "\nThe smallest device that fits the job, as does each larger one tried:\n";
   for (const auto& [allocator, setting, capacity] : explanation.what_ifs) {
     const bool fits = capacity && capacity <= explanation.capacity_bytes;
     const char* mark = !explanation.capacity_bytes ? "" : fits ? "fits     " : "too much ";
