@@ -112,8 +112,7 @@ std::string scope_text(const Scope& scope) {
   }
   if (scope.abandoned != 0) {
     text += fmt::format(
-        "Not judged: {} that the subject could not be set up for, or that the time "
-        "limit cut off\n",
+        "Not judged: {} that the subject could not be set up for, or that the time limit cut off\n",
         counted(scope.abandoned, "program"));
   }
   if (scope.schedules != 0) {

@@ -74,9 +74,8 @@ std::string_view other_format(std::string_view bytes) {
 constexpr std::string_view kFormats =
     "a program, which starts with 'vmmref-program 1'; a PyTorch memory snapshot, as a pickle, as "
     "JSON or in the page of trace_plot; the JSON of PyTorch's profiler; RMM's log, with the "
-    "columns "
-    "Action, Pointer and Size; and Paddle's allocation table, with the columns Is_Allocate, Seq_ID "
-    "and Req_Size";
+    "columns Action, Pointer and Size; and Paddle's allocation table, with the columns "
+    "Is_Allocate, Seq_ID and Req_Size";
 
 enum class FileFormat : std::uint8_t { program, pickle, json, plot, rmm_log, paddle_table, text };
 
@@ -210,8 +209,7 @@ Loaded load_file_or_log(const std::string& path, std::optional<int> device,
       return load_any(std::move(bytes), device, SettingsOf::any_subject, progress);
     throw NoOomMessage(fmt::format(
         "{}: it has no OOM message{} of PyTorch, Paddle, TensorFlow, JAX, RMM or CuPy, and is in "
-        "no other "
-        "known format. Those are, gzipped or not: {}",
+        "no other known format. Those are, gzipped or not: {}",
         name_of_input(path), device ? fmt::format(" for device {}", *device) : "", kFormats));
   });
 }

@@ -11,8 +11,8 @@ Call call_argument(std::string_view name) {
   std::string names;
   for (const CallRow& row : kCalls) names += fmt::format("{}, ", row.name);
   throw InputError(
-      fmt::format("--fail: {} cannot be made to fail; take one of {}or its twin in "
-                  "the runtime, such as cudaMalloc",
+      fmt::format("--fail: {} cannot be made to fail; take one of {}or its twin in the runtime, "
+                  "such as cudaMalloc",
                   quote(name), names));
 }
 

@@ -125,8 +125,7 @@ class Judge {
                             request_.request_bytes == rules_.large_segment_bytes;
     if (trace_.torch_settings && out_.verdict == Verdict::no_oom && is_segment) {
       say("If this size is from PyTorch's message, it is that of a segment, and the request was "
-          "smaller. "
-          "Give explain the message itself.");
+          "smaller. Give explain the message itself.");
     }
     if (hole < request_.request_bytes && request_.request_bytes - hole < hole / 200) {
       out_.reasons.push_back(fmt::format(
@@ -160,8 +159,7 @@ class Judge {
         "fragmentation.",
         request_.live_bytes, request_.request_bytes, needed());
     say("Pass --capacity SIZE with the most that the process could have: the device's memory less "
-        "what "
-        "others use, or the limit that was set. Or name the job's log too.");
+        "what others use, or the limit that was set. Or name the job's log too.");
   }
 
   /// The file has the request as it was rounded.
@@ -329,8 +327,7 @@ void judge_headroom(Explanation& explanation, std::optional<Bytes> capacity_byte
   }
   reasons.emplace_back(
       "If the job died of an OOM all the same, give explain its log. Or pass --request SIZE with "
-      "the "
-      "size of the tensor, to judge that request against the final state.");
+      "the size of the tensor, to judge that request against the final state.");
 }
 
 }  // namespace vmmref
