@@ -102,13 +102,16 @@ class Bench:
         """Every allocator on each compared one's smallest device, and the others on their own."""
         smallest = {name: each["size_mib"] for name, each in so_far["smallest_device"].items()}
         shared = {smallest[name] for name in COMPARED}
-        return {
-            name: [
-                self.on(name, worker.trial, job, size, self.options.passes, size == smallest[name])
-                for size in sorted(shared | {smallest[name]})
-            ]
-            for name in self.allocators
-        }
+        rows: Figures = {name: [] for name in self.allocators}
+        # Size by size, so that what is compared runs at about the same time.
+        for size in sorted(set(smallest.values())):
+            for name in self.allocators:
+                if size in shared or size == smallest[name]:
+                    is_own = size == smallest[name]
+                    rows[name].append(
+                        self.on(name, worker.trial, job, size, self.options.passes, is_own)
+                    )
+        return rows
 
 
 def spread(by_process: list[list[float]]) -> Figures:

@@ -14,7 +14,7 @@ std::string report_on(std::string_view input, std::size_t piece_bytes) {
     reader.add(input.substr(at, piece_bytes));
   Loaded loaded{.format = "log", .program = {}, .log = std::move(reader).finish()};
   if (loaded.log.messages.empty()) return "";
-  JobFiles job({});
+  JobFiles job({}, {});
   job.add("job.log", std::move(loaded));
   const Explanation explanation = job.explain();
   Bytes sum = 0;

@@ -8,6 +8,7 @@
 #include "explain/layout.h"
 #include "explain/placement.h"
 #include "explain/scan.h"
+#include "trace/frames.h"
 #include "vmmref/text.h"
 
 namespace vmmref {
@@ -121,6 +122,12 @@ Explanation diagnose(const Trace& trace, const Question& question) {
     for (const std::uint32_t frame : trace.stacks[stack].frames)
       out.request->stack.push_back(trace.sites[frame]);
     if (question.message) {
+      // The backward pass has a thread of its own, with no frames or only PyTorch's.
+      const std::string& site = out.request->site;
+      if ((site.empty() || owner_of_file(site.substr(0, site.rfind(':'))) == FrameOwner::torch) &&
+          !question.message->site.empty() && !question.request_bytes)
+        std::tie(out.request->site, out.request->stack) =
+            std::tie(question.message->site, question.message->stack);
       const Books said = books_of(*question.message);
       out.books = {.whole = said.whole, .process = said.process, .limit = said.limit};
     }

@@ -160,6 +160,8 @@ struct Explanation {
     Bytes bytes = 0;
     /// If the label is inside a model: the line that ran the model for the blocks that were kept.
     std::string via{};
+    /// Its blocks are replaced by larger ones, as those of a KV cache are, and none is old.
+    bool enlarges = false;
   };
   /// A group in two snapshots.
   struct Change {

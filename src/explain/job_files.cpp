@@ -1,6 +1,7 @@
 #include "explain/job_files.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <tuple>
 
 #include "explain/cause/advice.h"
@@ -70,6 +71,10 @@ Explanation::Oom oom_of(const std::string& path, const OomMessage& message) {
           .is_elsewhere = true};
 }
 
+int fatality_of(const OomMessage& message) {
+  return message.survived ? 0 : message.reached_top ? 3 : message.was_raised ? 2 : 1;
+}
+
 bool ended_by_oom(const Trace& trace) {
   return !trace.failures.empty() && !trace.failures.back().survived;
 }
@@ -115,17 +120,16 @@ void JobFiles::add(const std::string& path, Loaded loaded) {
   for (const Trace& other : loaded.other_traces) list(other);
   recording.first_oom = ooms_.size();
   list(recording.trace);
+  if (std::error_code error; loaded.trace && !recording.trace.failures.empty() && path != "-" &&
+                             std::filesystem::is_regular_file(path, error))
+    endings_.push_back(recording.last_oom());
   if (is_better) chosen_ = std::move(recording);
 }
 
-const JobFiles::Message* JobFiles::pair_messages() {
-  const Message* own = nullptr;
+void JobFiles::pair_messages() {
   const Bytes segment_bytes = chosen_ ? chosen_->trace.torch_rules.large_segment_bytes : 0;
-  const std::size_t last = chosen_ && !chosen_->trace.failures.empty()
-                               ? chosen_->first_oom + chosen_->trace.failures.size() - 1
-                               : SIZE_MAX;
   for (std::size_t i = ooms_.size(); i-- != 0;) {
-    const Explanation::Oom& oom = ooms_[i];
+    Explanation::Oom& oom = ooms_[i];
     for (auto each = messages_.rbegin(); !oom.line && each != messages_.rend(); ++each) {
       const OomMessage& message = each->message;
       const std::optional<int> rank = ooms_[each->oom].rank;
@@ -136,30 +140,72 @@ const JobFiles::Message* JobFiles::pair_messages() {
                              message.allocated->most() >= oom.live_bytes;
       const bool has_free = !message.free || !oom.device_free_bytes ||
                             message.free->agrees_with({*oom.device_free_bytes});
-      if (repeats_.contains(each->oom) || !has_sizes || !has_free ||
+      if (each->is_paired || !has_sizes || !has_free ||
           message.device.value_or(oom.device) != oom.device ||
           (rank && oom.rank && rank != oom.rank))
         continue;
-      repeats_.insert(each->oom);
-      if (i == last) own = &*each;
+      each->is_paired = true;
+      pairs_[i] = static_cast<std::size_t>(messages_.rend() - each) - 1;
+      // A snapshot that is taken at the OOM cannot show what came after it, and in a later one a
+      // clean-up can look like going on.
+      if (message.survived || message.reached_top) oom.survived = message.survived;
       break;
     }
   }
-  return own;
 }
 
-const JobFiles::Message* JobFiles::worst_message() const {
-  const auto worst = std::ranges::max_element(messages_, {}, [](const Message& each) {
-    const OomMessage& message = each.message;
-    return std::tuple(!message.survived, message.was_raised, message.request.has_value(),
-                      message.allocated.has_value(), message.survived ? each.oom : 0);
-  });
-  return worst == messages_.end() ? nullptr : &*worst;
+const JobFiles::Message* JobFiles::message_of(std::size_t oom) const {
+  const auto pair = pairs_.find(oom);
+  return pair == pairs_.end() ? nullptr : &messages_[pair->second];
 }
 
-Explanation JobFiles::explain_trace(const Message* own) {
+int JobFiles::fatality(std::size_t oom) const {
+  if (oom == SIZE_MAX || ooms_[oom].survived) return 0;
+  const Message* own = message_of(oom);
+  return own == nullptr ? 1 : fatality_of(own->message);
+}
+
+void JobFiles::choose_by_messages() {
+  const auto worst =
+      std::ranges::max_element(endings_, {}, [&](std::size_t oom) { return fatality(oom); });
+  if (worst == endings_.end() || fatality(*worst) <= fatality(chosen_.value().last_oom())) return;
+  const Explanation::Oom& oom = ooms_[*worst];
+  Loaded loaded = load_file_or_log(oom.file, device_, {});
+  const std::size_t failures = loaded.trace ? loaded.trace->failures.size() : 0;
+  if (!loaded.trace || failures == 0 || failures > *worst + 1)
+    throw InputError(printable(oom.file) + " changed while it was read");
+  chosen_ = {oom.file, loaded.format,        oom.rank, std::move(*loaded.trace),
+             {},       *worst + 1 - failures};
+}
+
+bool JobFiles::prefers_trace(const Message* worst) const {
+  if (!chosen_) return false;
+  const std::size_t last = chosen_->last_oom();
+  if (worst == nullptr || worst == message_of(last) || question_.request_bytes) return true;
+  if (fatality(last) == 0) return worst->message.survived && last != SIZE_MAX;
+  // Of the same rank, it may be the trace's own message, in figures that do not pair.
+  const std::optional<int> rank = ooms_[worst->oom].rank;
+  return !rank || !chosen_->rank || rank == chosen_->rank ||
+         fatality_of(worst->message) <= fatality(last);
+}
+
+std::vector<Explanation::Oom> JobFiles::ooms_besides(std::size_t judged) {
+  std::vector<bool> is_left_out(ooms_.size());
+  if (judged != SIZE_MAX) is_left_out[judged] = true;
+  for (const auto& [oom, message] : pairs_)
+    is_left_out[messages_[message].oom == judged ? oom : messages_[message].oom] = true;
+  std::vector<Explanation::Oom> others;
+  for (std::size_t i = 0; i < ooms_.size(); ++i) {
+    if (!is_left_out[i]) others.push_back(std::move(ooms_[i]));
+  }
+  return others;
+}
+
+Explanation JobFiles::explain_trace() {
   Recording& recording = chosen_.value();
-  const std::size_t failures = recording.trace.failures.size();
+  const std::size_t failures = recording.trace.failures.size(), last = recording.last_oom();
+  if (failures != 0) recording.trace.failures.back().survived = ooms_[last].survived;
+  const Message* own = message_of(last);
   Question question = question_;
   if (recording.capacity_bytes) question.capacity_bytes = recording.capacity_bytes;
   if (own != nullptr) question.message = own->message;
@@ -171,47 +217,41 @@ Explanation JobFiles::explain_trace(const Message* own) {
   for (std::size_t i = 0; i < failures; ++i) ooms_[recording.first_oom + i].is_elsewhere = false;
   if (out.request)
     std::tie(out.request->file, out.request->rank) = std::tie(recording.path, recording.rank);
-  out.other_ooms.clear();
-  for (std::size_t i = 0; i < ooms_.size(); ++i) {
-    const bool is_judged =
-        !question_.request_bytes && failures != 0 && i + 1 == recording.first_oom + failures;
-    if (!is_judged && !repeats_.contains(i)) out.other_ooms.push_back(std::move(ooms_[i]));
-  }
+  out.other_ooms = ooms_besides(question_.request_bytes ? SIZE_MAX : last);
+  return out;
+}
+
+Explanation JobFiles::explain_message(const Message& message) {
+  chosen_.reset();
+  Explanation::Oom oom = ooms_[message.oom];
+  if (question_.request_bytes)
+    std::tie(oom.request_bytes, oom.knows_request) = std::pair(*question_.request_bytes, true);
+  Explanation out{.path = message.path,
+                  .format = "log",
+                  .framework = framework_of(message.message),
+                  .has_trace = false,
+                  .device = oom.device,
+                  .request = oom,
+                  .other_ooms = ooms_besides(message.oom),
+                  .moment = "at the OOM"};
+  judge_message(message.message, out, question_.capacity_bytes,
+                question_.request_bytes.has_value());
+  advise(nullptr, {}, out);
   return out;
 }
 
 Explanation JobFiles::explain() {
-  const Message* own = pair_messages();
-  // A snapshot that is taken at the OOM cannot show what came after it, and in a later one a
-  // clean-up can look like going on.
-  if (own != nullptr && (own->message.survived || own->message.reached_top)) {
-    chosen_->trace.failures.back().survived = own->message.survived;
-    ooms_[chosen_->first_oom + chosen_->trace.failures.size() - 1].survived = own->message.survived;
-  }
-  const Message* worst = worst_message();
-  Explanation out;
-  if (chosen_ && (worst == nullptr || worst == own || question_.request_bytes ||
-                  ended_by_oom(chosen_->trace) ||
-                  (worst->message.survived && !chosen_->trace.failures.empty()))) {
-    out = explain_trace(own);
-  } else {
-    chosen_.reset();
-    out = {.path = worst->path,
-           .format = "log",
-           .framework = framework_of(worst->message),
-           .has_trace = false,
-           .device = worst->message.device.value_or(0),
-           .request = ooms_[worst->oom],
-           .moment = "at the OOM"};
-    ooms_.erase(ooms_.begin() + static_cast<std::ptrdiff_t>(worst->oom));
-    out.other_ooms = std::move(ooms_);
-    if (question_.request_bytes)
-      std::tie(out.request->request_bytes, out.request->knows_request) =
-          std::pair(*question_.request_bytes, true);
-    judge_message(worst->message, out, question_.capacity_bytes,
-                  question_.request_bytes.has_value());
-    advise(nullptr, {}, out);
-  }
+  pair_messages();
+  choose_by_messages();
+  const auto worst = std::ranges::max_element(messages_, {}, [](const Message& each) {
+    const OomMessage& message = each.message;
+    return std::tuple(!message.survived, message.was_raised, message.request.has_value(),
+                      message.allocated.has_value(), fatality_of(message),
+                      message.survived ? each.oom : 0);
+  });
+  Explanation out = prefers_trace(worst == messages_.end() ? nullptr : &*worst)
+                        ? explain_trace()
+                        : explain_message(*worst);
   out.warnings.insert(out.warnings.end(), warnings_.begin(), warnings_.end());
   return out;
 }

@@ -181,10 +181,16 @@ std::optional<Program> shrink_avoidable_oom(const Program& program, const Execut
   }
   whole = normalized(whole);
   std::erase(whole.ops, Op{op::Maintain{op::Maintain::Action::reset_peaks}});
+  if (whole.driver.descending_addresses) {
+    Program upwards = whole;
+    upwards.driver.descending_addresses = false;
+    if (subject(upwards, quick).oom_ops == std::vector{whole.ops.size() - 1}) whole = upwards;
+  }
   if (device_count(whole) == 1 && whole.driver == MockConfig{} &&
       std::all_of(whole.ops.begin(), whole.ops.end(), is_plain)) {
     return OomShrinker(std::move(whole), cause, subject, keep_going).run();
   }
+  const CauseKeeper keeper(whole, cause, subject);
   return shrink(
       whole,
       [&](const Program& candidate) {
@@ -193,7 +199,7 @@ std::optional<Program> shrink_avoidable_oom(const Program& program, const Execut
         own = candidate;
         own.config.clear();
         return subject(candidate, quick).oom_ops == std::vector{candidate.ops.size() - 1} &&
-               run_program(own, quick).ooms == 0;
+               run_program(own, quick).ooms == 0 && keeper.is_kept(candidate);
       },
       keep_going);
 }

@@ -109,8 +109,21 @@ std::vector<Op> last_oom_alone(const Trace& trace) {
   return ops;
 }
 
-Program to_torch_program(const Trace& trace, const std::optional<std::string>& settings) {
+bool has_descending_addresses(const Trace& trace) {
+  std::ptrdiff_t lead = 0;
+  Address last = 0;
+  for (const auto& [event, grows, segment] : trace.segment_changes) {
+    if (!grows || segment.is_expandable) continue;
+    if (last != 0) lead += segment.address < last ? 1 : -1;
+    last = segment.address;
+  }
+  return lead > 0;
+}
+
+Program to_torch_program(const Trace& trace, const std::optional<std::string>& settings,
+                         bool descending_addresses) {
   Program program = to_program(trace);
+  program.driver.descending_addresses = descending_addresses;
   program.config = settings.value_or(trace.torch_settings.value_or(""));
   auto failure = trace.failures.begin();
   for (Op& op : program.ops) {
@@ -123,8 +136,9 @@ Program to_torch_program(const Trace& trace, const std::optional<std::string>& s
   }
   if (is_expandable(program.config) != is_expandable(trace.torch_settings.value_or("")))
     return program;
-  const auto start = recorded_layout(trace, initial_segments(trace), live_before(trace, 0));
+  auto start = recorded_layout(trace, initial_segments(trace), live_before(trace, 0));
   if (!start || start->segments.empty()) return program;
+  if (descending_addresses && !is_expandable(program.config)) std::ranges::reverse(start->segments);
 
   std::vector<Op> ops = rebuilding(trace, *start);
   ops.insert(ops.end(), program.ops.begin() + static_cast<std::ptrdiff_t>(trace.initial_blocks),

@@ -58,8 +58,8 @@ std::optional<Bytes> smallest_device(const Executor& torch, Program program, Byt
                    });
 }
 
-bool fits_under(const Trace& trace, const Executor& torch, const Rerun& rerun) {
-  Program program = to_torch_program(trace, rerun.settings);
+bool fits_under(const Trace& trace, const Executor& torch, const Rerun& rerun, bool descending) {
+  Program program = to_torch_program(trace, rerun.settings, descending);
   drop_caught_ooms(trace, program, true);
   std::vector<Op> ops;
   for (std::size_t i = 0; i < program.ops.size(); ++i) {
@@ -81,11 +81,12 @@ bool fits_under(const Trace& trace, const Executor& torch, const Rerun& rerun) {
 void add_torch_what_ifs(const Trace& trace, const Executor& torch, const std::string& title,
                         const Activity& on_activity, Explanation& explanation) {
   std::vector<std::string>& caveats = explanation.caveats;
-  const Program recorded = to_torch_program(trace);
+  bool descending = has_descending_addresses(trace);
+  const Program recorded = to_torch_program(trace, {}, descending);
   if (trace.torch_settings && explanation.request && explanation.verdict != Verdict::no_oom) {
     const Replayer fits = [&](const Rerun& rerun) {
       on_activity("trying advice under " + title);
-      return fits_under(trace, torch, rerun);
+      return fits_under(trace, torch, rerun, descending);
     };
     if (!explanation.capacity_bytes) {
       // Lifting a limit can be tried without knowing it.
@@ -95,7 +96,12 @@ void add_torch_what_ifs(const Trace& trace, const Executor& torch, const std::st
       return;
     }
     on_activity("replaying the OOM under " + title);
-    const std::optional<std::string> why = divergence(trace, torch, recorded, explanation);
+    std::optional<std::string> why = divergence(trace, torch, recorded, explanation);
+    // The driver keeps to no one order, and the other may be the one that mattered.
+    if (why && !divergence(trace, torch, to_torch_program(trace, {}, !descending), explanation)) {
+      why.reset();
+      descending = !descending;
+    }
     explanation.recurs = !why;
     if (why) {
       caveats.push_back(fmt::format(
@@ -116,7 +122,7 @@ void add_torch_what_ifs(const Trace& trace, const Executor& torch, const std::st
   const Bytes least = place_all(plain, kSmallestPageBytes).packed_bytes;
   for (const std::string& setting : settings) {
     const bool as_recorded = trace.torch_settings == setting;
-    Program program = to_torch_program(trace, setting);
+    Program program = to_torch_program(trace, setting, descending);
     drop_caught_ooms(trace, program);
     const std::string label =
         (setting.empty() ? "default" : setting) + (as_recorded ? " (as recorded)" : "");

@@ -169,6 +169,12 @@ class Messages(CommandTest):
         ):
             self.assertEqual(self.explain(text + message())["request"]["site"], site)
 
+    def test_a_job_with_almost_nothing_to_spare_is_first_told_to_hold_less(self):
+        for live, cached, first in (("39.50", "0.20", "batch_size"), ("35.00", "4.70", "export")):
+            text = message("100.00 MiB", "10.00 MiB", f"{live} GiB", f"{cached} GiB")
+            result = self.judged("fragmentation", ["holes"], text)
+            self.assertEqual(result["advice"][0]["text"].split()[0], first)
+
     def test_a_small_neighbour_is_not_the_main_cause(self):
         text = message("900.00 MiB", "100.00 MiB", "38.00 GiB", between=OWN.format("38.60"))
         self.judged("capacity", ["too-large", "other-process"], text)

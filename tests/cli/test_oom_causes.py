@@ -184,6 +184,38 @@ class WhichOom(JobTest):
         (self.folder / "empty").mkdir()
         self.assertIn("no file there", self.refused("explain", "empty"))
 
+    def test_the_logs_say_which_rank_died_since_a_snapshot_at_the_oom_cannot(self):
+        def log(asked, function):
+            said = message(asked, "3.12 GiB", "16.00 MiB", "4.87 GiB", total="8.00 GiB")
+            return (
+                f'Traceback (most recent call last):\n  File "a.py", line 9, in {function}\n{said}'
+            )
+
+        def dying_in_backward():
+            job = Job()
+            job.pinned(5000)
+            return job.go_on().oom(7000, 3192)
+
+        self.save(fragmented(), "run/rank0.pickle")
+        self.save(log("6.84 GiB", "<module>"), "run/rank1.log")
+        for snapshot, form in ((False, "log"), (True, "PyTorch snapshot")):
+            if snapshot:
+                self.save(dying_in_backward(), "run/rank1.pickle")
+            for text, survived in (
+                ("skipping a batch\n", False),
+                (log("5.86 GiB", "main"), False),
+                (log("5.86 GiB", "main") + "[rank0] step 7 loss 0.3\n" * 3, True),
+            ):
+                self.save(text, "run/rank0.log")
+                result = self.explain("run")
+                request = result["request"]
+                self.assertEqual(
+                    (request["rank"], request["site"], result["format"]),
+                    (1, "a.py:9 (<module>)", form),
+                )
+                others = [(oom["rank"], oom["survived"]) for oom in result["other_ooms"]]
+                self.assertEqual(others, [(0, survived)])
+
     def test_a_fatal_message_goes_before_a_snapshot_of_a_caught_oom(self):
         result = self.explain(fragmented().go_on(), self.save(message(), "job.log"))
         self.assertEqual((result["format"], len(result["other_ooms"])), ("log", 1))
@@ -205,6 +237,7 @@ class Forms(JobTest):
             result["reserved_bytes"],
         )
         self.assertEqual(figures, (6000 * MIB, 16 * MIB, 5000 * MIB))
+        self.assertIn("_record_memory_history", result["advice"][0]["text"])
         self.judged("fragmentation", ["holes"], name, "--capacity", "8GiB")
         self.save('{"traceEvents": []}', name)
         self.assertIn("profile_memory=True", self.refused("explain", name))
@@ -239,7 +272,28 @@ class Lines(JobTest):
         job = self.looping(
             lambda job, _: job.alloc(64, "net.py:2 forward", TORCH, "job.py:14 main")
         )
-        self.assertIn("job.py:14", self.judged("capacity", ["growth"], job)["advice"][0]["text"])
+        first, second = self.judged("capacity", ["growth"], job)["advice"]
+        self.assertIn("job.py:14", first["text"])
+        self.assertIn("no_grad():  # around job.py:14", second["text"])
+
+    def test_a_cache_that_is_replaced_by_a_longer_one_grows_however_long_the_prompt(self):
+        for prompt in (2, 1000):
+            job, layers = Job(), []
+            for token in range(40):
+                job.release(job.alloc(8, "job.py:1 f"))
+                for _ in range(3):
+                    layers.append(job.alloc(prompt + 4 * token, "job.py:2 f"))
+                    if token != 0:
+                        job.release(layers.pop(0))
+            result = self.judged("capacity", ["growth"], job.oom(8, 0))
+            self.assertRegex(result["advice"][0]["text"], "^max_length .*job.py:2")
+
+    def test_weights_that_do_not_fit_are_to_be_made_smaller(self):
+        filling = Job()
+        for _ in range(40):
+            filling.alloc(100, "job.py:2 read")
+        for job in (filling.oom(64, 0, "job.py:2 read"), Job().oom(64, 0, "a.py:1 load_weights")):
+            self.assertIn("bfloat16", self.explain(job)["advice"][0]["text"])
 
     def test_a_smaller_batch_is_no_advice_for_an_optimizers_state(self):
         job = Job().oom(64, 0, "/e/site-packages/torch/optim/adam.py:1 step", "job.py:3 main")

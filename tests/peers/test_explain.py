@@ -7,7 +7,7 @@ from peers import SITE, TORCH, CommandTest, needs_torch
 # isort: split
 from jobs import Job
 from pages import run_examples
-from snapshots import MIB, real
+from snapshots import BASE, MIB, real
 
 WITH_TORCH = ("--torch", SITE) if SITE else ()
 
@@ -36,6 +36,39 @@ class Explain(CommandTest):
         self.assertEqual(replay["peak_reserved_bytes"], 12505317376)
         own = self.json("replay", path)
         self.assertEqual(replay["peak_requested_bytes"], own["peak_requested_bytes"])
+
+    def test_a_late_start_keeps_the_order_of_its_segments_which_breaks_ties(self):
+        for tellers in (3, 0):
+            job, halves = Job(), []
+            for gibibytes in (9, 8):
+                job.end = BASE + (gibibytes << 30)
+                halves.append(job.alloc(100, within=job.segment(200)))
+            job.events.clear()
+            low = job.alloc(100, within=halves[1])
+            job.note("free_completed", 100, addr=low["blocks"].pop(0)["address"])
+            for gibibytes in range(tellers, 0, -1):
+                job.end = BASE + (gibibytes << 30)
+                job.alloc(300)
+            path = self.saved(job.oom(200, 0).snapshot())
+            self.assertIs(self.json("explain", path, *WITH_TORCH)["recurs_under_torch"], True)
+
+    def test_an_oom_recurs_whichever_way_the_driver_gave_out_addresses(self):
+        for order in ((1, 2, 3, 4), (4, 3, 2, 1), (2, 1, 3, 4)):
+            job, halves = Job(), []
+            for gibibytes in order[:2]:
+                job.end = BASE + (gibibytes << 30)
+                halves.append(job.alloc(200))
+            job.alloc(100, within=job.free(halves[0]))
+            filler = job.alloc(100, within=halves[0])
+            job.alloc(100, within=job.free(halves[1]))
+            job.free(filler)
+            low = job.alloc(100, within=min(halves, key=lambda each: each["address"]))
+            job.note("free_completed", 100, addr=low["blocks"].pop(0)["address"])
+            for gibibytes in order[2:]:
+                job.end = BASE + (gibibytes << 30)
+                job.alloc(300)
+            path = self.saved(job.oom(200, 0).snapshot())
+            self.assertIs(self.json("explain", path, *WITH_TORCH)["recurs_under_torch"], True)
 
     def test_what_ifs_are_withheld_if_the_oom_does_not_recur(self):
         path = self.saved(real("gpt2_full.native", 100))
@@ -81,6 +114,15 @@ class Explain(CommandTest):
             )
             self.assertLessEqual(len((self.folder / "s").read_text().splitlines()), 12)
             self.assertEqual(self.json("explain", "s", "--no-torch")["causes"], [cause])
+
+    def test_it_is_kept_for_a_program_with_a_driver_of_its_own_too(self):
+        # Without its frees it can be made to fail too, but only since 2 MiB then take 20.
+        body = "alloc a 60MiB\nfree a\nalloc b 2MiB\nalloc c 60MiB\nalloc d 30MiB\nalloc e 60MiB\n"
+        body += "free d\nalloc f 2MiB\nprobe 146MiB\nexpect oom\n"
+        for driver in ("descending", "addresses=64TiB"):
+            program = self.program(f"capacity 300MiB\ndriver {driver}\n{body}")
+            self.vmmref("shrink", program, "--subject", TORCH, "-o", "s")
+            self.assertIn("\nfree ", (self.folder / "s").read_text())
 
     def test_the_docs_show_what_the_commands_print(self):
         run_examples(self, needing_torch=True, env={"PYTHONPATH": SITE} if SITE else None)

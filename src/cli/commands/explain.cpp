@@ -124,7 +124,7 @@ int explain(const ExplainArguments& arguments) {
   question.on_activity = [&](const std::string& activity) {
     if (progress.is_due()) progress.show(activity);
   };
-  JobFiles job(question);
+  JobFiles job(question, arguments.input.device);
   const std::vector<std::string> refusals = gather(files, arguments, progress, job);
   progress.clear();
   if (!torch && job.trace() != nullptr) torch = open_torch(arguments);

@@ -198,7 +198,8 @@ Loaded load_input(const InputArguments& arguments, const OpenSubject& subject) {
   Loaded loaded =
       read_file(arguments, subject.is_reference ? SettingsOf::reference : SettingsOf::any_subject);
   if (subject.is_torch && loaded.trace)
-    loaded.program = to_torch_program(*loaded.trace, arguments.config);
+    loaded.program =
+        to_torch_program(*loaded.trace, arguments.config, has_descending_addresses(*loaded.trace));
   apply_overrides(arguments, subject, loaded.program);
   if (loaded.trace) {
     for (const std::string& warning : loaded.trace->warnings)

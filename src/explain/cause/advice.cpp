@@ -95,6 +95,15 @@ std::string joined(std::string_view first, std::string_view second) {
   return fmt::format("{}{}{}", first, first.empty() || second.empty() ? "" : ",", second);
 }
 
+/// Whether the frame makes or loads weights, or an optimizer's state.
+bool handles_state(std::string_view frame) {
+  constexpr std::array kMarks{"torch/optim/",     "(_apply)",      "(from_pretrained)",
+                              "(load_state_dict", "(load_weights", "(load_model",
+                              "(load_checkpoint"};
+  return std::ranges::any_of(
+      kMarks, [&](const char* mark) { return frame.find(mark) != std::string_view::npos; });
+}
+
 class Adviser {
  public:
   Adviser(const Trace* trace, const Replayer& fits, Explanation& out)
@@ -115,11 +124,17 @@ class Adviser {
     const bool leaks = !out_.causes.empty() && out_.causes[0] == OomCause::growth &&
                        (out_.verdict != Verdict::fragmentation ||
                         books_.reserved() - books_.live.value_or(0) < capacity_ / 5);
+    const Bytes needed = out_.request.value().live_bytes + out_.request.value().request_bytes;
+    // Untried, it is a long shot that a job fits in the last hundredth of the device.
+    if (!fits_ && out_.causes == std::vector{OomCause::holes} && out_.capacity_bytes &&
+        needed > capacity_ - capacity_ / 100) {
+      need_less();
+      out_.advice.resize(1);
+    }
     for (const OomCause cause : leaks ? std::vector{OomCause::growth} : out_.causes) remedy(cause);
     // What the main cause calls for leads even untested, since a trace ends where the job died.
     const auto rest = out_.advice.begin() + (out_.advice.empty() ? 0 : 1);
     std::stable_partition(rest, out_.advice.end(), [](const auto& each) { return each.tested; });
-    const Bytes needed = out_.request.value().live_bytes + out_.request.value().request_bytes;
     const bool has_tested = std::ranges::any_of(out_.advice, &Explanation::Advice::tested);
     if (out_.verdict == Verdict::fragmentation && !leaks &&
         (out_.advice.empty() ||
@@ -128,7 +143,7 @@ class Adviser {
     // Of messages, only BFC's dump shows the blocks.
     const bool shows_little = trace_ == nullptr
                                   ? out_.framework != Framework::xla || !books_.knows_cache
-                                  : out_.format == "PyTorch profile";
+                                  : out_.framework == Framework::torch && !out_.layout.is_recorded;
     out_.advice.resize(std::min(out_.advice.size(), kMostAdvice - (shows_little ? 1 : 0)));
     if (shows_little) add(means_.record, "Record this next time. It shows what this file cannot.");
     if (!means_.variable.empty()) rule_out(leaks);
@@ -283,27 +298,44 @@ class Adviser {
   void stop_growth() {
     const Explanation::Growth& worst = out_.growth.at(0);
     const bool has_line = !worst.label.ends_with(" each");
-    add(fmt::format("kept = kept.detach().cpu()  # for whatever holds on to the {}",
-                    has_line ? "result of " + harmless(worst.via.empty() ? worst.label : worst.via)
-                             : "blocks of " + worst.label),
+    const std::string line = harmless(worst.via.empty() ? worst.label : worst.via);
+    if (worst.enlarges && has_line) {
+      add("max_length //= 2  # or whatever makes the tensors of " + harmless(worst.label) +
+              " longer",
+          "They are replaced by larger ones at each step, as a KV cache is. Cap their length.");
+      return add("batch_size //= 2", "This leaves room for twice the length.");
+    }
+    add("kept = kept.detach().cpu()  # for whatever holds on to the " +
+            (has_line ? "result of " + line : "blocks of " + worst.label),
         "Keep a copy on the host, or a number from item(), or nothing. A tensor that requires "
-        "gradients keeps its whole graph too.");
+        "gradients keeps its whole graph too. If the loop is over weights or layers, and the job "
+        "needs them all, it is too large instead.");
+    if (!worst.via.empty()) {
+      add("with torch.no_grad():  # around " + line + ", if nothing is trained there",
+          "What is kept was made inside the model, as activations for a backward pass are.");
+    }
+  }
+
+  /// It has taken block after block, and has neither freed any nor run a model.
+  bool only_fills() const {
+    const auto is_run = [](const Trace::Stack& each) { return each.is_in_model && !each.sets_up; };
+    return trace_ != nullptr && trace_->stacks.size() > 1 && trace_->blocks.size() >= 32 &&
+           std::ranges::count(trace_->events, Trace::Event::Kind::free, &Trace::Event::kind) == 0 &&
+           std::ranges::none_of(trace_->stacks, is_run);
   }
 
   void need_less() {
     const Explanation::Oom& oom = out_.request.value();
     const std::string where =
         oom.site.empty() ? "" : "  # the request came from " + harmless(oom.site);
-    const bool is_state = std::ranges::any_of(oom.stack, [](std::string_view frame) {
-      return frame.find("torch/optim/") != std::string_view::npos || frame.ends_with("(_apply)") ||
-             frame.ends_with("(from_pretrained)");
-    });
-    if (is_state) {
+    const bool is_state = std::ranges::any_of(oom.stack, handles_state);
+    if (is_state || only_fills()) {
       add("model = model.to(torch.bfloat16)",
-          "The weights or the optimizer's state do not fit, whatever the batch. This halves both.");
-      return add(
-          "torch.distributed.fsdp.fully_shard(model)",
+          "The weights or the optimizer's state do not fit, whatever the batch. This halves both. "
+          "If they have 16 bits already, quantise them, or keep some on the host.");
+      add("torch.distributed.fsdp.fully_shard(model)",
           "With several devices, this divides weights, gradients and that state between them.");
+      if (is_state) return;
     }
     if (oom.request_bytes > books_.whole.value_or(capacity_)) {
       add("batch_size //= 2" + where,
@@ -336,7 +368,10 @@ class Adviser {
     } else if (expanding_fails_) {
       say("the trace was replayed with it, and still ran out");
     }
-    if (out_.verdict != Verdict::unknown && !has(OomCause::private_pool)) {
+    const bool empties = std::ranges::any_of(out_.advice, [](const Explanation::Advice& each) {
+      return each.text.starts_with("torch.cuda.empty_cache");
+    });
+    if (out_.verdict != Verdict::unknown && !has(OomCause::private_pool) && !empties) {
       out_.will_not_help.emplace_back(
           "empty_cache() just before the failing line will not help: PyTorch empties its cache "
           "before it gives up.");

@@ -103,17 +103,26 @@ std::optional<Explanation::Growth> growth_of(const Level& level, std::size_t ste
           kFewestSteps + std::min<std::size_t>(4 * std::max(falls, level.evictions), 12) ||
       floor.back().bytes <= 2 * earlier_peak)
     return std::nullopt;
-  const std::size_t first = floor[1].step - 1, count = steps - 1 - first;
-  const auto at_third = [&](std::size_t third) {
-    return std::prev(
-               std::ranges::upper_bound(floor, first + count * third / 3, {}, &Level::Point::step))
-        ->bytes;
+  const auto rise_from = [&](std::size_t first,
+                             bool is_strict) -> std::optional<Explanation::Growth> {
+    const std::size_t count = steps - 1 - first;
+    const auto at_third = [&](std::size_t third) {
+      const std::size_t step = first + count * third / 3;
+      return std::prev(std::ranges::upper_bound(floor, step, {}, &Level::Point::step))->bytes;
+    };
+    const Bytes early = at_third(1) - at_third(0), middle = at_third(2) - at_third(1),
+                late = at_third(3) - at_third(2);
+    if (std::min(middle, late) < std::max<Bytes>(1, is_strict ? early / 4 * 3 : early / 2))
+      return std::nullopt;
+    return Explanation::Growth{"", count, (early + middle + late) / count, floor.back().bytes};
   };
-  const Bytes early = at_third(1) - at_third(0), middle = at_third(2) - at_third(1),
-              late = at_third(3) - at_third(2);
-  if (std::min(middle, late) < std::max<Bytes>(1, falls == 0 ? early / 2 : early / 4 * 3))
-    return std::nullopt;
-  return Explanation::Growth{"", count, (early + middle + late) / count, floor.back().bytes};
+  const std::size_t first = floor[1].step - 1;
+  if (auto growth = rise_from(first, falls != 0); growth || falls + level.evictions != 0)
+    return growth;
+  // It may have begun with a leap, as the cache of a long prompt does.
+  auto growth = rise_from(first + (steps - first) / 3, true);
+  return growth && growth->steps * growth->bytes_per_step >= growth->bytes / 50 ? growth
+                                                                                : std::nullopt;
 }
 
 }  // namespace
@@ -179,6 +188,7 @@ std::vector<Explanation::Growth> find_growth(const Trace& trace, const Lines& li
     growth->label = lines.label_of(trace, example);
     if (stack.is_in_model && stack.caller_site != key.first)
       growth->via = trace.sites[stack.caller_site];
+    growth->enlarges = born[level.kept.front()] + 3 >= step && level.kept.size() >= 2;
     grown_bytes += growth->steps * growth->bytes_per_step;
     found.push_back(std::move(*growth));
   }

@@ -146,7 +146,7 @@ std::string change_sections(const Explanation& of) {
   std::vector<std::vector<std::string>> growth, difference;
   growth.reserve(of.growth.size());
   difference.reserve(of.difference.size());
-  for (const auto& [label, steps, per_step, bytes, via] : of.growth)
+  for (const auto& [label, steps, per_step, bytes, via, enlarges] : of.growth)
     growth.push_back({line_text(label, via), std::to_string(steps), rounded_size_text(per_step),
                       rounded_size_text(bytes)});
   for (const auto& [label, before, after] : of.difference)
@@ -170,7 +170,7 @@ std::string other_oom_section(const Explanation& of) {
   constexpr std::size_t kMostRows = 20;
   std::vector<std::vector<std::string>> rows;
   for (const Explanation::Oom* oom : most_telling(of.other_ooms, kMostRows)) {
-    rows.push_back({place_text(*oom, of), oom->survived ? "caught" : "fatal",
+    rows.push_back({place_text(*oom, of), oom->survived ? "caught" : "perhaps fatal",
                     oom->knows_request ? rounded_size_text(oom->request_bytes) : "",
                     oom->knows_live ? rounded_size_text(oom->live_bytes) : ""});
   }

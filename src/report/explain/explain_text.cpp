@@ -46,7 +46,7 @@ std::string changes_text(const Explanation& explanation) {
   std::string text;
   if (!explanation.growth.empty())
     text += fmt::format("\nWhat grows:\n  {:>11}  {:>11}   steps\n", "each step", "by now");
-  for (const auto& [label, steps, per_step, bytes, via] : explanation.growth)
+  for (const auto& [label, steps, per_step, bytes, via, enlarges] : explanation.growth)
     text += fmt::format("  {:>11}  {:>11}  {:>6}  {}\n", rounded_size_text(per_step),
                         rounded_size_text(bytes), steps, printable(line_text(label, via)));
   if (!explanation.difference.empty())
@@ -84,7 +84,7 @@ std::string other_ooms_text(const Explanation& explanation) {
   std::string text = fmt::format("\nOther OOMs ({}):\n", ooms.size());
   for (const Explanation::Oom* oom : most_telling(ooms, kMostListedOoms)) {
     text +=
-        fmt::format("  {:<6}  {} requested{}: {}\n", oom->survived ? "caught" : "fatal",
+        fmt::format("  {:<13}  {} requested{}: {}\n", oom->survived ? "caught" : "perhaps fatal",
                     oom->knows_request ? rounded_size_text(oom->request_bytes) : "some size",
                     oom->knows_live ? " with " + rounded_size_text(oom->live_bytes) + " live" : "",
                     printable(place_text(*oom, explanation)));

@@ -105,7 +105,12 @@ void LogReader::end_line() {
     begin(voice, anchor);
   }
   extend(voice, packed.substr(done));
-  if (anchors.empty()) note_outcome(voice, packed.substr(start));
+  if (anchors.empty()) {
+    note_outcome(voice, packed.substr(start));
+    // In a rank's own file, the job may put the rank before what it prints, and Python does not.
+    if (rank_ && voices_.size() == 2 && voices_.contains(-1))
+      note_outcome(voices_[-1], packed.substr(start));
+  }
   voice.context = packed.substr(packed.size() - std::min(packed.size(), message::kContextSize));
   line_.clear();
 }
@@ -199,6 +204,7 @@ void LogReader::keep(Voice& voice, OomMessage message) {
     const bool is_summary = message.source == OomMessage::Source::torch_summary;
     if (!is_summary && count_figures(message) > count_figures(*last)) std::swap(*last, message);
     if (last->stack.empty()) take_traceback(message, *last);
+    last->reached_top |= message.reached_top;
     return;
   }
   // Processes with no rank in their lines are told apart by their devices.
