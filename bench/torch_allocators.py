@@ -106,11 +106,10 @@ class Bench:
         # Size by size, so that what is compared runs at about the same time.
         for size in sorted(set(smallest.values())):
             for name in self.allocators:
-                if size in shared or size == smallest[name]:
-                    is_own = size == smallest[name]
-                    rows[name].append(
-                        self.on(name, worker.trial, job, size, self.options.passes, is_own)
-                    )
+                is_own = size == smallest[name]
+                if is_own or size in shared:
+                    row = self.on(name, worker.trial, job, size, self.options.passes, is_own)
+                    rows[name].append(row)
         return rows
 
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "explain/cause/causes.h"
+#include "explain/cause/means.h"
 #include "explain/layout.h"
 
 namespace vmmref {
@@ -15,55 +16,6 @@ namespace {
 
 constexpr std::size_t kMostAdvice = 3;
 constexpr std::string_view kExpandableOn = "expandable_segments:True";
-
-/// What each framework offers.
-struct Means {
-  /// The variable with PyTorch's settings; or else a way to an allocator that joins its holes.
-  std::string_view variable, other_allocator;
-  std::string_view record, lift_limit,
-      list_processes = "nvidia-smi --query-compute-apps=pid,name,used_memory --format=csv";
-};
-
-Means means_of(Framework framework) {
-  constexpr std::string_view kSnapshot =
-      "torch.cuda.memory._record_memory_history(); torch._C._cuda_attach_out_of_memory_observer("
-      "lambda *_: torch.cuda.memory._dump_snapshot(\"oom.pickle\"))";
-  constexpr std::string_view kFraction = "torch.cuda.set_per_process_memory_fraction(1.0)";
-  switch (framework) {
-    case Framework::torch:
-      return {"PYTORCH_CUDA_ALLOC_CONF", "", kSnapshot, kFraction};
-    case Framework::torch_hip:
-      return {"PYTORCH_HIP_ALLOC_CONF", "", kSnapshot, kFraction, "rocm-smi --showpids"};
-    case Framework::torch_xpu:
-      return {
-          "PYTORCH_ALLOC_CONF", "",
-          "print(torch.xpu.mem_get_info(), torch.xpu.memory_stats())  # where the OOM is caught",
-          "torch.xpu.set_per_process_memory_fraction(1.0)", "xpu-smi ps"};
-    case Framework::torch_npu:
-      return {"PYTORCH_NPU_ALLOC_CONF", "", "export OOM_SNAPSHOT_ENABLE=1",
-              "torch.npu.set_per_process_memory_fraction(1.0)", "npu-smi info"};
-    case Framework::paddle:
-      return {"", "export FLAGS_use_virtual_memory_auto_growth=1",
-              "print(paddle.device.cuda.memory_allocated(), paddle.device.cuda.memory_reserved())  "
-              "# where the OOM is caught",
-              "unset FLAGS_gpu_memory_limit_mb"};
-    case Framework::xla:
-      return {"",
-              "export TF_GPU_ALLOCATOR=cuda_malloc_async XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async",
-              "export TF_CPP_MIN_LOG_LEVEL=0", "export XLA_PYTHON_CLIENT_MEM_FRACTION=0.95"};
-    case Framework::rmm:
-      return {"", "rmm.mr.set_current_device_resource(rmm.mr.CudaAsyncMemoryResource())",
-              "rmm.enable_logging(log_file_name=\"rmm.csv\")", ""};
-    case Framework::cupy:
-      return {"", "cupy.cuda.set_allocator(cupy.cuda.MemoryAsyncPool().malloc)",
-              "print(cupy.get_default_memory_pool().used_bytes(), cupy.cuda.Device().mem_info)  # "
-              "where the OOM is caught",
-              "cupy.get_default_memory_pool().set_limit(size=0)"};
-    case Framework::none:
-      break;
-  }
-  return {"", "", "", ""};
-}
 
 /// Only the file's name and the line, in characters that mean nothing to Python or a shell.
 std::string harmless(std::string_view site) {
@@ -104,6 +56,9 @@ bool handles_state(std::string_view frame) {
       kMarks, [&](const char* mark) { return frame.find(mark) != std::string_view::npos; });
 }
 
+/// Even expandable segments need about 1% more than is live.
+Bytes most_live_in(Bytes capacity) { return capacity - capacity / 100; }
+
 class Adviser {
  public:
   Adviser(const Trace* trace, const Replayer& fits, Explanation& out)
@@ -127,7 +82,7 @@ class Adviser {
     const Bytes needed = out_.request.value().live_bytes + out_.request.value().request_bytes;
     // Untried, it is a long shot that a job fits in the last hundredth of the device.
     if (!fits_ && out_.causes == std::vector{OomCause::holes} && out_.capacity_bytes &&
-        needed > capacity_ - capacity_ / 100) {
+        needed > most_live_in(capacity_)) {
       need_less();
       out_.advice.resize(1);
     }
@@ -151,10 +106,9 @@ class Adviser {
 
  private:
   bool has(OomCause cause) const { return std::ranges::count(out_.causes, cause) != 0; }
-  /// Even expandable segments need about 1% more than is live.
   bool outgrows(Bytes capacity) const {
     return (out_.capacity_bytes || capacity > capacity_) &&
-           out_.step_peak_bytes > capacity - capacity / 100;
+           out_.step_peak_bytes > most_live_in(capacity);
   }
   bool is_expandable() const { return settings_.find(kExpandableOn) != std::string::npos; }
 

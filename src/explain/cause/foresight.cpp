@@ -67,9 +67,10 @@ Likeness most_alike(const std::vector<Act>& acts) {
 }  // namespace
 
 std::optional<Bytes> foresee_peak(const Trace& trace, std::size_t failure) {
+  if (trace.failures[trace.events[failure].index].stack == 0) return std::nullopt;
   const std::vector<Act> acts = acts_back_from(trace, failure);
   const auto [distance, length] = most_alike(acts);
-  if (acts[0].stack == 0 || length == 0) return std::nullopt;
+  if (length == 0) return std::nullopt;
   // What each size of that step has become in this one. One that has not come up is taken to stay.
   std::map<Bytes, Bytes> sizes;
   for (std::size_t i = 0; i < std::min(length, distance); ++i)
